@@ -1,0 +1,66 @@
+defaults:
+  - env: random
+  - model: tabular
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - _self_
+
+horizon: null        # the environment's own, or the log's longest episode
+discount: null       # the environment's own, or 1
+seed: 0
+points: 8            # how many sizes of the log are measured; each doubles the one before
+rewards: null        # a table of tasks: [task], [step], state, action, reward
+encoding: null       # of text files; detected if null
+
+# With env=
+episodes: 1000
+behavior: auto       # auto, uniform, epsilon_greedy or own
+epsilon: 0.3
+estimate_rewards: false
+tasks: 32            # random rewards for the task-agnostic gap, unless rewards= is given
+eps_opt: null        # the local class's radius; null is the papers' limit
+budget: 1.0e+10      # operations for each search
+
+# With log=
+log: null
+columns:             # the file's own column names
+  episode: null
+  step: null
+  state: null
+  action: null
+  reward: null
+  next_state: null
+  terminated: null
+  truncated: null
+ends: null           # terminated or truncated: what a last row means if nothing else says
+terminal_states: []
+
+optimizer: multiplicative  # or adam, on logits
+learning_rate: 0.05        # Adam's
+batch_size: 1048576        # distinct transitions
+
+trainer:
+  accelerator: auto
+  max_epochs: null   # what the optimizer needs
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${hydra.job.num}
+  help:
+    template: |
+      orl: fit a transition model, plan in it, and log its errors to TensorBoard.
+
+        orl env=icu_sepsis episodes=10000 horizon=50     a known MDP: measure the errors
+        orl log=visits.csv columns.state=stage           your own log: write policy.csv
+        orl --multirun seed=0,1,2 episodes=100,1000      a sweep
+
+      Choices:
+      $APP_CONFIG_GROUPS
+      Settings, each changed with key=value:
+      $CONFIG

@@ -1,0 +1,2 @@
+_target_: orl_torch.envs.gymnasium_table
+name: CliffWalking-v1

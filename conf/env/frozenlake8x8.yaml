@@ -1,0 +1,3 @@
+_target_: orl_torch.envs.gymnasium_table
+name: FrozenLake8x8-v1
+horizon: 200

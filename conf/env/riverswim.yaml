@@ -1,0 +1,2 @@
+_target_: orl_torch.envs.riverswim
+states: 6

@@ -1,0 +1,3 @@
+_target_: orl_torch.envs.gymnasium_table
+name: Taxi-v4
+horizon: 200

@@ -1,0 +1,3 @@
+_target_: orl_torch.TabularModel
+unvisited: zero
+per_step: true

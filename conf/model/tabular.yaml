@@ -1,0 +1,3 @@
+_target_: orl_torch.TabularModel
+unvisited: pooled  # pooled, uniform or zero
+per_step: false

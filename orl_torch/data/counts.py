@@ -1,0 +1,89 @@
+"""What a log says about the dynamics, in memory that follows the distinct transitions seen."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError
+from orl_torch.data.log import NO_STATE, Log
+from orl_torch.kernels.axes import ravel
+
+
+class Transitions(NamedTuple):
+    """Distinct transitions [N], in sorted order, and how often each was seen.
+
+    `outcome` is the next state, or S where the episode ended outside any terminal state.
+    `step` is 0 throughout when steps are pooled.
+    """
+
+    step: Tensor
+    state: Tensor
+    action: Tensor
+    outcome: Tensor
+    times: Tensor
+
+    def select(self, rows: Tensor | slice) -> "Transitions":
+        return Transitions(*(column[rows] for column in self))
+
+
+class Counts(NamedTuple):
+    """A log's sufficient statistics.
+
+    Attributes:
+        transitions: [5, N], the columns of `Transitions`.
+        pairs: [3, M], the step, state and action of each pair that was taken.
+        visits: [M], the rows of each pair, whether or not they show an outcome.
+        reward_sums: [M], or empty for a reward-free log.
+        starts: [S], the episodes that began in each state.
+        terminal: [S], the states that only terminating rows enter and no row leaves.
+    """
+
+    transitions: Tensor
+    pairs: Tensor
+    visits: Tensor
+    reward_sums: Tensor
+    starts: Tensor
+    terminal: Tensor
+
+
+def count(log: Log, per_step: bool = False) -> Counts:
+    """Count `log`, over all steps together or for each step."""
+    terminal = _terminal_states(log)
+    transitions = torch.stack(tally(log, terminal, per_step))
+    shape, keys = _pair_keys(log, per_step)
+    keys, slot, visits = keys.unique(return_inverse=True, return_counts=True)
+    sums = torch.zeros(0, dtype=torch.float64, device=keys.device)
+    if log.reward is not None:
+        sums = sums.new_zeros(len(keys)).scatter_add_(0, slot, log.reward.double())
+    pairs = torch.stack(torch.unravel_index(keys, shape))
+    starts = log.state[log.is_first].bincount(minlength=len(terminal))
+    return Counts(transitions, pairs, visits, sums, starts, terminal)
+
+
+def tally(log: Log, terminal: Tensor, per_step: bool = False) -> Transitions:
+    """The distinct transitions of the rows that show an outcome, given `terminal` states [S]."""
+    states, unseen = len(terminal), log.next_state == NO_STATE
+    ended = log.terminated & (unseen | ~terminal.to(unseen.device)[log.next_state])
+    shape, keys = _pair_keys(log, per_step)
+    keys = keys * (states + 1) + torch.where(ended, states, log.next_state)
+    keys, times = keys[ended | ~unseen].unique(return_counts=True)
+    return Transitions._make((*torch.unravel_index(keys, (*shape, states + 1)), times))
+
+
+def _pair_keys(log: Log, per_step: bool) -> tuple[tuple[int, ...], Tensor]:
+    step = log.step if per_step else log.step.new_zeros(())
+    shape = (int(step.max()) + 1, len(log.state_labels), len(log.action_labels))
+    if math.prod(shape) * (shape[1] + 1) >= 2**63:
+        raise InputError(f"steps, states and actions {list(shape)} are too many to count")
+    return shape, ravel((step, log.state, log.action), shape)
+
+
+def _terminal_states(log: Log) -> Tensor:
+    shown = log.next_state != NO_STATE
+    terminal = log.terminated.new_zeros(len(log.state_labels))
+    terminal[log.next_state[shown & log.terminated]] = True
+    terminal[log.next_state[shown & ~log.terminated]] = False
+    terminal[log.state] = False
+    return terminal

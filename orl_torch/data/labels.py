@@ -1,0 +1,35 @@
+"""The user's names for states and actions."""
+
+from collections import Counter
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, check_count
+
+Labels = tuple[str, ...] | range
+"""Text labels, or `range(n)` where things are known only by their index."""
+
+
+def as_labels(name: str, value: Any) -> Labels:
+    """Labels from a count or from a sequence of distinct names."""
+    if isinstance(value, range) and value and value == range(len(value)):
+        return value
+    if isinstance(value, Integral | str) or not isinstance(value, Iterable):
+        return range(check_count(name, value))
+    labels = tuple(map(str, value.tolist() if isinstance(value, Tensor) else value))
+    if not labels:
+        raise InputError(f"{name} is empty")
+    label, repeats = Counter(labels).most_common(1)[0]
+    if repeats > 1:
+        raise InputError(f"{name} holds {label!r} more than once")
+    return labels
+
+
+def positions(labels: Iterable[Any], among: Labels) -> Tensor:
+    """Where each of `labels` stands `among` others, compared as text; -1 if it is absent."""
+    index = {str(label): i for i, label in enumerate(among)}
+    return torch.tensor([index.get(str(label), -1) for label in labels], dtype=torch.int64)

@@ -1,0 +1,165 @@
+"""A log of decisions, one row a step."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import (
+    InputError,
+    as_flags,
+    as_floats,
+    as_indices,
+    check_entries,
+    first_true,
+    refuse,
+)
+from orl_torch.data.labels import Labels, as_labels, positions
+
+NO_STATE = -1
+"""The next state of a row that ended, or was cut short, without showing one."""
+
+
+class Log:
+    """Columns [N] of a log. States and actions are indices into the labels.
+
+    Args:
+        episode: any whole numbers; rows with the same one form an episode.
+        next_state: may be `NO_STATE` in a terminated or truncated row.
+        reward: None for a reward-free log.
+        step: counts from 0; if omitted, each episode's rows are taken in the order given.
+        terminated: the episode ended for good with this row.
+        truncated: the record stops here, though the episode could have gone on.
+        state_labels, action_labels: names or a count; by default the indices seen.
+    """
+
+    def __init__(
+        self,
+        episode: Any,
+        state: Any,
+        action: Any,
+        next_state: Any,
+        reward: Any = None,
+        step: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        state_labels: Any = None,
+        action_labels: Any = None,
+    ) -> None:
+        self.state = as_indices("state", state)
+        if self.state.ndim != 1 or len(self.state) == 0:
+            raise InputError(f"state must be a non-empty vector, not {list(self.state.shape)}")
+        self.episode = self._column("episode", as_indices("episode", episode, -(2**63)))
+        self.action = self._column("action", as_indices("action", action))
+        self.next_state = self._column("next_state", as_indices("next_state", next_state, NO_STATE))
+        self.terminated = self._flags("terminated", terminated)
+        self.truncated = self._flags("truncated", truncated)
+        self.reward: Tensor | None = None
+        if reward is not None:
+            self.reward = self._column("reward", as_floats("reward", reward))
+            check_entries("reward", self.reward, signed=True)
+        steps = row_numbers(self.episode) if step is None else as_indices("step", step)
+        self.step = self._column("step", steps)
+        self.state_labels = _labels("state", state_labels, self.state, next_state=self.next_state)
+        self.action_labels = _labels("action", action_labels, self.action)
+        unexplained = (self.next_state == NO_STATE) & ~(self.terminated | self.truncated)
+        refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def __repr__(self) -> str:
+        return (
+            f"Log({len(self):,} rows, {self.episodes:,} episodes, "
+            f"{len(self.state_labels):,} states, {len(self.action_labels):,} actions)"
+        )
+
+    @property
+    def episode_index(self) -> Tensor:
+        """Each row's episode [N], numbered from 0 in the order of the ids."""
+        in_order = bool((self.episode[1:] >= self.episode[:-1]).all())
+        unique = torch.unique_consecutive if in_order else torch.unique
+        index: Tensor = unique(self.episode, return_inverse=True)[1]
+        return index
+
+    @property
+    def episodes(self) -> int:
+        return int(self.episode_index.max()) + 1
+
+    @property
+    def horizon(self) -> int:
+        """The number of rows in the longest episode."""
+        return int(self.episode_index.bincount().max())
+
+    @property
+    def is_first(self) -> Tensor:
+        """Whether each row [N] is the earliest of its episode."""
+        index = self.episode_index
+        earliest = self.step.new_zeros(int(index.max()) + 1)
+        earliest.scatter_reduce_(0, index, self.step, "amin", include_self=False)
+        return self.step == earliest[index]
+
+    def select(self, rows: Tensor) -> "Log":
+        """The log of `rows`, a mask or indices, with the same labels."""
+        other = copy.copy(self)
+        for name, column in vars(self).items():
+            if isinstance(column, Tensor):
+                setattr(other, name, column[rows])
+        return other
+
+    def first(self, episodes: int) -> "Log":
+        """The `episodes` with the lowest ids."""
+        wanted = self.episode_index < episodes
+        return self if wanted.all() else self.select(wanted)
+
+    def relabel(self, states: Labels, actions: Labels) -> "Log":
+        """The same rows as indices into other labels, matched by name."""
+        other = copy.copy(self)
+        other.state_labels, other.action_labels = states, actions
+        other.state = _reindex("state", self.state, self.state_labels, states)
+        other.next_state = _reindex("state", self.next_state, self.state_labels, states)
+        other.action = _reindex("action", self.action, self.action_labels, actions)
+        return other
+
+    def _column(self, name: str, column: Tensor) -> Tensor:
+        if column.shape != self.state.shape:
+            raise InputError(f"{name} must be [{len(self)}] like state, not {list(column.shape)}")
+        return column.detach().to(self.state.device)
+
+    def _flags(self, name: str, flags: Any) -> Tensor:
+        if flags is None:
+            return torch.zeros_like(self.state, dtype=torch.bool)
+        return self._column(name, as_flags(name, flags))
+
+
+def row_numbers(episode: Tensor) -> Tensor:
+    """Each row's position [N] among the rows of its episode."""
+    ids, order = episode.sort(stable=True)
+    position = torch.arange(len(ids), device=ids.device) - torch.searchsorted(ids, ids)
+    return torch.empty_like(position).scatter_(0, order, position)
+
+
+def _labels(name: str, given: Any, column: Tensor, **others: Tensor) -> Labels:
+    columns = {name: column, **others}
+    if given is None:
+        return range(1 + max(int(indices.max()) for indices in columns.values()))
+    labels = as_labels(f"{name}_labels", given)
+    for label, indices in columns.items():
+        refuse(indices >= len(labels), label, f"is not one of {len(labels)} {name}s", indices)
+    return labels
+
+
+def _reindex(name: str, column: Tensor, old: Labels, new: Labels) -> Tensor:
+    if old == new:
+        return column
+    if isinstance(old, range):  # without names of its own, a log indexes the new labels
+        moved, unknown = column, column >= len(new)
+    else:
+        target = positions(old, new).to(column.device)
+        moved = torch.where(column == NO_STATE, column, target[column])
+        unknown = (moved < 0) & (column != NO_STATE)
+    if (row := first_true(unknown)) is not None:
+        label = old[int(column[row[0]])]
+        raise InputError(f"log row {row[0]}: {name} {label!r} is not one of {len(new)} {name}s")
+    return moved

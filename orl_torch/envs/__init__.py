@@ -1,0 +1,22 @@
+"""Benchmark MDPs. Each function returns an `Environment`."""
+
+from orl_torch.envs.environment import Environment, logging_policy
+from orl_torch.envs.grid import gridworld
+from orl_torch.envs.gym_tables import gymnasium_table
+from orl_torch.envs.npz import from_npz
+from orl_torch.envs.random import random_mdp
+from orl_torch.envs.river import riverswim
+from orl_torch.envs.sepsis import icu_sepsis
+from orl_torch.envs.two_states import two_state
+
+__all__ = [
+    "Environment",
+    "from_npz",
+    "gridworld",
+    "gymnasium_table",
+    "icu_sepsis",
+    "logging_policy",
+    "random_mdp",
+    "riverswim",
+    "two_state",
+]

@@ -1,0 +1,48 @@
+"""What an environment provides, and the policies that log data in it."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from torch import Tensor
+
+from orl_torch.checks import InputError, check_choice, check_range
+from orl_torch.mdp import MDP
+from orl_torch.planning import plan
+
+BEHAVIORS = ("auto", "uniform", "epsilon_greedy", "own")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A true MDP, with its own logging policy [S, A] and state features [S, d] if it has any."""
+
+    mdp: MDP
+    behavior: Tensor | None = None
+    features: Tensor | None = None
+
+
+def logging_policy(env: Environment, kind: str = "auto", epsilon: float = 0.3) -> Tensor:
+    """Probabilities [S, A] or [T, S, A]. "auto" is the environment's own, or else uniform.
+
+    "epsilon_greedy" takes the optimal action but for a share `epsilon` of uniform choices.
+    """
+    check_choice("behavior", kind, BEHAVIORS)
+    epsilon = check_range("epsilon", epsilon, 0, 1)
+    if kind in ("auto", "own") and env.behavior is not None:
+        return env.mdp.as_policy(env.behavior)
+    if kind == "own":
+        raise InputError("behavior=own, but this environment has no logging policy of its own")
+    allowed = env.mdp.allowed.to(env.mdp.dtype)
+    uniform = allowed / allowed.sum(-1, keepdim=True)
+    if kind == "epsilon_greedy":
+        return plan(env.mdp).policy.lerp(uniform, epsilon)
+    return uniform
+
+
+def require(module: str, package: str) -> Path:
+    """The folder of an optional package, found without importing it."""
+    spec = find_spec(module)
+    if spec is None or spec.origin is None:
+        raise InputError(f"this environment needs {package}: pip install {package}")
+    return Path(spec.origin).parent

@@ -1,0 +1,65 @@
+"""The entry point, which turns every input error into one line and a non-zero exit."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from orl_torch.checks import InputError
+from orl_torch.experiment.cli.overrides import check_overrides, quote_text
+
+_USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
+
+
+class FailedJobError(Exception):
+    """A job of a sweep was refused, and has said why."""
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors reach us instead of Hydra's printer
+    sys.argv[1:] = quote_text(sys.argv[1:])
+    try:
+        _job()
+    except FailedJobError:
+        sys.exit(1)
+    except _USER_ERRORS as error:
+        sys.exit(f"orl: {_explain(error)}")
+
+
+@hydra.main(config_path="pkg://orl_torch.conf", config_name="config", version_base="1.3")
+def _job(config: DictConfig) -> None:
+    # Lightning takes seconds to import, which --help and a typo should not wait for.
+    from orl_torch.experiment.cli.job import run_job
+
+    runtime = HydraConfig.get()
+    folder, overrides = Path(runtime.runtime.output_dir), list(runtime.overrides.task)
+    try:
+        check_overrides(overrides, has_log=config.log is not None)
+        run_job(config, folder, overrides)
+    except _USER_ERRORS as error:
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
+        if runtime.mode == RunMode.RUN:
+            sys.exit(f"orl: {_explain(error)}")
+        print(f"orl {' '.join(overrides)}: {_explain(error)}", file=sys.stderr)
+        raise FailedJobError from error  # an exit would end the whole sweep
+
+
+def _explain(error: BaseException) -> str:
+    """The message on one line, without Hydra's search paths and its advice to append a typo."""
+    text = str(error)
+    for trailer in ("Config search path", "To append to your config", "full_key:", "See https://"):
+        text = text.split(trailer)[0]
+    message = " ".join(text.split())
+    key = getattr(error, "full_key", None)
+    if isinstance(error, HydraException) and isinstance(error.__cause__, OmegaConfBaseException):
+        return f"{message.rstrip('.')}: {_explain(error.__cause__)}"
+    return f"{key}: {message}" if key and key not in message else message

@@ -1,0 +1,34 @@
+"""Command-line overrides: keeping text as text, and refusing those that would do nothing."""
+
+import re
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from orl_torch.checks import InputError
+from orl_torch.experiment.settings import ENV_ONLY, LOG_ONLY
+
+_TEXT = re.compile(r"(\+{0,2}(?:log|rewards|env\.path|columns\.\w+))=(.+)", re.DOTALL)
+_FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=((?:(?!\$\{).)+)", re.DOTALL)
+
+
+def quote_text(arguments: list[str]) -> list[str]:
+    """Quote file and column names for Hydra, so that they need no quoting beyond the shell's."""
+    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    return [_quote(argument, sweeping) for argument in arguments]
+
+
+def _quote(argument: str, sweeping: bool) -> str:
+    match = _TEXT.fullmatch(argument) or _FOLDER.fullmatch(argument)
+    if match is None or re.fullmatch(r"""null|'.*'|".*"|\[.*\]""", match[2]):
+        return argument
+    key, value = match[1], re.sub(r"(\\*)\$\{", r"\1\1\\${", match[2])
+    parts = value.split(",") if sweeping and match.re is _TEXT else [value]
+    return f"{key}=" + ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+
+
+def check_overrides(overrides: list[str], has_log: bool) -> None:
+    """Refuse a setting of one kind of run in the other kind."""
+    for override in overrides:
+        key = re.split(r"[.=@]", override.lstrip("+~"))[0]
+        if key in (ENV_ONLY if has_log else LOG_ONLY):
+            raise InputError(f"{key} has no effect {'with' if has_log else 'without'} log=")

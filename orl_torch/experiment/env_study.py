@@ -1,0 +1,100 @@
+"""A study of a known MDP: draw a log, then measure every error against the truth."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orl_torch import metrics
+from orl_torch.checks import check_count, check_range, check_size
+from orl_torch.data import PairTable, read_rewards, sample
+from orl_torch.envs import Environment, logging_policy
+from orl_torch.experiment.settings import Settings
+from orl_torch.experiment.study import Study
+from orl_torch.mdp import MDP
+from orl_torch.models import TransitionModel
+from orl_torch.planning import evaluate, plan
+
+
+class EnvStudy(Study):
+    notes = ("A [lower, upper] pair brackets a supremum: lower is attained, upper is proved.",)
+
+    def __init__(self, env: Environment, settings: Settings, device: torch.device) -> None:
+        self.settings, self.horizon = settings, env.mdp.horizon
+        check_range("budget", settings.budget, 0)
+        check_range("eps_opt", settings.eps_opt or 0, 0)
+        check_size("a plan", steps=self.horizon, states=env.mdp.states, actions=env.mdp.actions)
+        true = env.mdp if settings.discount is None else env.mdp.with_discount(settings.discount)
+        behavior = logging_policy(
+            Environment(true, env.behavior), settings.behavior, settings.epsilon
+        )
+        # Drawn before the move, so that a seed gives the same log on every device.
+        self.log = sample(true, behavior, settings.episodes, settings.seed)
+        self.true = true.to(device, torch.float64)
+        self.tasks = self._tasks()
+        self.truth = {
+            "truth/optimal_value": float(plan(self.true).value),
+            "truth/behavior_value": float(evaluate(self.true, behavior).value),
+        }
+
+    def measure(self, model: TransitionModel) -> dict[str, float]:
+        true, fitted, budget = self.true, self._fitted(model), self.settings.budget
+        everywhere = metrics.global_uniform_error(true, fitted, budget)
+        nearby = metrics.local_uniform_error(true, fitted, self._eps_opt(model), budget)
+        any_reward = metrics.reward_free_gap(true, fitted, budget)
+        return {
+            "fit/mean_tv": float(self.row_errors(model).nanmean()),
+            **self.truth,
+            "plugin/suboptimality": metrics.suboptimality(true, fitted),
+            "ope/pointwise_error": metrics.pointwise_error(true, fitted),
+            "ope/global_lower": everywhere.lower,
+            "ope/global_upper": everywhere.upper,
+            "ope/local_lower": nearby.lower,
+            "ope/local_upper": nearby.upper,
+            "task_agnostic/gap": metrics.task_agnostic_gap(true, fitted, self.tasks.values),
+            "reward_free/lower": any_reward.lower,
+            "reward_free/upper": any_reward.upper,
+        }
+
+    def policy(self, model: TransitionModel) -> PairTable:
+        fitted, given = self._fitted(model), self.settings.rewards is not None
+        policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
+        return PairTable(
+            (policy * self.true.live).reshape(-1, *policy.shape[-3:]), self.tasks.tasks
+        )
+
+    def row_errors(self, model: TransitionModel) -> Tensor:
+        distance = metrics.total_variation(self.true, self._fitted(model))
+        return torch.where(self.true.live, distance, math.nan)
+
+    def _fitted(self, model: TransitionModel) -> MDP:
+        """The model's dynamics. Which actions are allowed and which states end is known."""
+        true, estimate = self.true, self.settings.estimate_rewards
+        return MDP(
+            model.kernel(self.horizon).to(true.device, true.dtype),
+            model.mean_rewards(self.horizon) if estimate else true.pair_rewards,
+            self.horizon,
+            discount=true.discount,
+            allowed=true.allowed,
+            terminal=true.terminal,
+            transition_rewards=None if estimate else true.transition_rewards,
+            per_step=True,
+        )
+
+    def _eps_opt(self, model: TransitionModel) -> float:
+        if self.settings.eps_opt is not None:
+            return self.settings.eps_opt
+        return math.sqrt(self.horizon / self.true.states ** (2 if model.per_step else 1))
+
+    def _tasks(self) -> PairTable:
+        settings, true = self.settings, self.true
+        if settings.rewards is not None:
+            labels = range(true.states), range(true.actions)
+            needed = true.live.cpu()
+            table = read_rewards(settings.rewards, *labels, self.horizon, needed, settings.encoding)
+            return table._replace(values=table.values.nan_to_num(0))
+        tasks = check_count("tasks", settings.tasks)
+        check_size("the rewards", tasks=tasks, states=true.states, actions=true.actions)
+        rng = np.random.default_rng([settings.seed, 1])  # apart from the environment's stream
+        return PairTable(torch.from_numpy(rng.random((tasks, 1, true.states, true.actions))), None)

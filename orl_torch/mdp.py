@@ -1,0 +1,242 @@
+"""The finite-horizon MDP record, checked on construction."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import (
+    InputError,
+    as_flags,
+    as_floats,
+    as_tensor,
+    broadcast,
+    check_count,
+    check_entries,
+    check_range,
+    check_sums,
+    refuse,
+    sum_tolerance,
+)
+from orl_torch.kernels import Kernel, SparseKernel, as_kernel
+
+
+class MDP:
+    """An MDP with S states, A actions and `horizon` steps. T is 1 or the horizon.
+
+    Args:
+        transitions: a `Kernel`, a dense [S, A, S] or [..., T, S, A, S], or a sparse [S*A, S].
+            An array's allowed, non-terminal rows sum to one; a `Kernel` may lose mass.
+        rewards: [S, A] or [..., T, S, A]; None if `transition_rewards` is given.
+        initial: start distribution [..., S]; uniform if omitted.
+        allowed: bool [S, A] or [..., T, S, A]; every action if omitted.
+        terminal: bool [S]. Entering such a state ends the episode, so it is worth zero.
+        transition_rewards: r(s, a, s') in the kernel's shape or [S, A, S], on top of `rewards`.
+        per_step: says that a lone leading axis of rewards or transitions holds steps.
+
+    The attribute `rewards` holds the expected reward of each pair.
+    """
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        horizon: int,
+        initial: Any = None,
+        discount: float = 1.0,
+        allowed: Any = None,
+        terminal: Any = None,
+        transition_rewards: Any = None,
+        per_step: bool = False,
+    ) -> None:
+        self.horizon = check_count("horizon", horizon)
+        self.discount = check_range("discount", discount, 0, 1)
+        kernel = as_kernel(transitions)
+        rewards = None if rewards is None else as_tensor("rewards", rewards)
+        self.kernel = _promote(kernel, rewards)
+        self._check_steps("transitions", kernel.shape[:-3], per_step)
+        self.terminal = self._terminal(terminal)
+        self.allowed = self._allowed(allowed)
+        self.initial = self._initial(initial)
+        self._set_rewards(rewards, transition_rewards, per_step)
+        self._check_kernel(kernel, may_lose_mass=isinstance(transitions, Kernel))
+
+    @property
+    def states(self) -> int:
+        return self.kernel.states
+
+    @property
+    def actions(self) -> int:
+        return self.kernel.actions
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.kernel.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.kernel.device
+
+    @property
+    def live(self) -> Tensor:
+        """The allowed pairs of non-terminal states, in the shape of `allowed`."""
+        return self.allowed & ~self.terminal.unsqueeze(-1)
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The axes before T, broadcast over everything that has them."""
+        return broadcast(
+            transitions=self.kernel.shape[:-4],
+            rewards=self.rewards.shape[:-3],
+            allowed=self.allowed.shape[:-3],
+            initial=self.initial.shape[:-1],
+        )
+
+    def with_rewards(self, rewards: Any, per_step: bool = False) -> "MDP":
+        """The same dynamics with `rewards`, [S, A] or [..., T, S, A], in place of all others."""
+        other = copy.copy(self)
+        other._set_rewards(rewards, None, per_step)
+        return other
+
+    def with_discount(self, discount: float) -> "MDP":
+        """The same MDP with another discount."""
+        other = copy.copy(self)
+        other.discount = check_range("discount", discount, 0, 1)
+        return other
+
+    def with_allowed(self, allowed: Any) -> "MDP":
+        """The same MDP restricted to those of its actions that `allowed` also admits."""
+        other = copy.copy(self)
+        other.allowed = self._allowed(self.allowed & self._allowed(allowed))
+        return other
+
+    def to(
+        self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+    ) -> "MDP":
+        """The MDP on another device or in another floating-point dtype."""
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor) and not value.is_floating_point():
+                setattr(other, name, value.to(device=device))
+            elif isinstance(value, Tensor | Kernel):
+                setattr(other, name, value.to(device=device, dtype=dtype))
+        return other
+
+    def as_policy(self, policy: Any) -> Tensor:
+        """`policy`, [S, A] or [..., T, S, A], checked and in this MDP's dtype and device.
+
+        The rows of terminal states are never used, so they need not sum to one.
+        """
+        given = as_floats("policy", policy).to(self.device)
+        self._check_pairs("policy", given)
+        broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
+        check_entries("policy", given)
+        check_sums("policy", given.sum(-1), ~self.terminal)
+        masked = ~self.allowed & ~self.terminal.unsqueeze(-1)
+        refuse((given > 0) & masked, "policy", "gives weight to a masked action", given)
+        return given.to(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"MDP({self.kernel}, horizon={self.horizon}, discount={self.discount})"
+
+    def _check_steps(self, name: str, lead: Sequence[int], per_step: bool) -> None:
+        if len(lead) == 1 and not per_step:
+            raise InputError(
+                f"{name} has one leading axis, which could hold steps or tasks: pass per_step=True "
+                f"for steps, or add an axis of size 1 after it for a batch ({name}[:, None])"
+            )
+        if lead and lead[-1] not in (1, self.horizon):
+            raise InputError(f"{name} has {lead[-1]} steps, not 1 or the horizon, {self.horizon}")
+
+    def _check_pairs(self, name: str, table: Tensor, per_step: bool = True) -> None:
+        pairs = f"{self.states}, {self.actions}"
+        if table.shape[-2:] != (self.states, self.actions) or table.numel() == 0:
+            raise InputError(
+                f"{name} must be [{pairs}] or [..., T, {pairs}], not {list(table.shape)}"
+            )
+        self._check_steps(name, table.shape[:-2], per_step)
+
+    def _terminal(self, terminal: Any) -> Tensor:
+        if terminal is None:
+            return torch.zeros(self.states, dtype=torch.bool, device=self.device)
+        flags = as_flags("terminal", terminal).to(self.device)
+        if flags.shape != (self.states,):
+            raise InputError(f"terminal must be bool [{self.states}], not {list(flags.shape)}")
+        return flags
+
+    def _allowed(self, allowed: Any) -> Tensor:
+        if allowed is None:
+            return torch.ones(self.states, self.actions, dtype=torch.bool, device=self.device)
+        flags = as_flags("allowed", allowed).to(self.device)
+        self._check_pairs("allowed", flags)
+        stuck = ~flags.any(-1)
+        refuse(stuck & ~self.terminal, "allowed", "leaves that state with no allowed action")
+        return flags | stuck.unsqueeze(-1)  # a terminal state's choice is moot
+
+    def _initial(self, initial: Any) -> Tensor:
+        if initial is None:
+            return self.kernel.tensors[0].new_full((self.states,), 1 / self.states)
+        given = as_floats("initial", initial)
+        if given.shape[-1:] != (self.states,):
+            raise InputError(f"initial must be [..., {self.states}], not {list(given.shape)}")
+        check_entries("initial", given)
+        check_sums("initial", given.sum(-1))
+        return given.to(self.device, self.dtype)
+
+    def _set_rewards(self, rewards: Any, on_transitions: Any, per_step: bool) -> None:
+        if rewards is None and on_transitions is None:
+            raise InputError("rewards is None, so transition_rewards must be given")
+        if rewards is None:
+            rewards = torch.zeros(self.states, self.actions)
+        self.pair_rewards = as_tensor("rewards", rewards).to(self.device, self.dtype)
+        self._check_pairs("rewards", self.pair_rewards, per_step)
+        check_entries("rewards", self.pair_rewards, signed=True)
+        self.rewards = self.pair_rewards
+        self.transition_rewards: Kernel | None = None
+        self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
+        if on_transitions is not None:
+            self.transition_rewards = self._transition_rewards(on_transitions)
+            self.rewards = self.rewards + _expected(self.kernel, self.transition_rewards)
+
+    def _transition_rewards(self, given: Any) -> Kernel:
+        table = as_kernel(given, "transition_rewards").to(self.device, self.dtype)
+        if table.shape not in (self.kernel.shape, self.kernel.shape[-3:]):
+            raise InputError(
+                f"transition_rewards must have the kernel's shape, {list(self.kernel.shape)}, "
+                f"not {list(table.shape)}"
+            )
+        table.check("transition_rewards", signed=True)
+        return table
+
+    @torch.no_grad()
+    def _check_kernel(self, kernel: Kernel, may_lose_mass: bool) -> None:
+        kernel.check("transitions")
+        mass = kernel.mass().to(self.device)
+        if may_lose_mass:
+            excess = mass > 1 + sum_tolerance(mass.dtype)
+            refuse(excess & self.live, "transitions", "sums to more than one", mass)
+        else:
+            check_sums("transitions", mass, self.live)
+
+
+def _promote(kernel: Kernel, rewards: Tensor | None) -> Kernel:
+    """The kernel in the wider dtype of the two, and on an accelerator if either is on one."""
+    if rewards is None:
+        return kernel
+    dtype = torch.promote_types(kernel.dtype, rewards.dtype)
+    return kernel.to(rewards.device if kernel.device.type == "cpu" else None, dtype)
+
+
+def _expected(kernel: Kernel, pay: Kernel) -> Tensor:
+    """The sum over next states of `kernel * pay`, at the entries of a sparse one if any."""
+    for sparse, other in ((kernel, pay), (pay, kernel)):
+        if isinstance(sparse, SparseKernel):
+            lead = kernel.shape[: -len(sparse.shape)]
+            blocks = torch.arange(lead.numel(), device=kernel.device).unsqueeze(-1)
+            index = (*(torch.unravel_index(blocks, lead) if lead else ()), *sparse.index)
+            products = sparse.values * other.entries(*index)
+            keys = blocks * sparse.shape.numel() + sparse.keys
+            return SparseKernel(keys.flatten(), products.flatten(), kernel.shape).mass()
+    return (kernel.to_dense() * pay.to_dense()).sum(-1)

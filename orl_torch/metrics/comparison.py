@@ -1,0 +1,61 @@
+"""A true and a fitted MDP, made ready to be compared."""
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError
+from orl_torch.kernels.axes import at_step
+from orl_torch.mdp import MDP
+from orl_torch.planning import evaluate, plan
+
+
+class Comparison:
+    """Both MDPs in float64 on the true one's device. Policies use the actions that both allow."""
+
+    def __init__(self, true: MDP, fitted: MDP) -> None:
+        for name, mdp in (("true", true), ("fitted", fitted)):
+            if not isinstance(mdp, MDP) or mdp.batch_shape:
+                raise InputError(f"{name} must be one MDP without batch axes")
+        for name in ("states", "actions", "horizon", "discount"):
+            if (ours := getattr(true, name)) != (theirs := getattr(fitted, name)):
+                raise InputError(f"true and fitted differ in {name}: {ours} and {theirs}")
+        self.unrestricted = true.to(dtype=torch.float64)
+        self.true = self.unrestricted.with_allowed(fitted.allowed)
+        self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)
+        self.horizon, self.states, self.actions = true.horizon, true.states, true.actions
+        self.per_step = max(true.kernel.steps, fitted.kernel.steps) > 1
+
+    def allowed(self, step: int) -> Tensor:
+        """[S, A]."""
+        return at_step(self.true.allowed, step).reshape(self.states, self.actions)
+
+    def zeros(self, *shape: int) -> Tensor:
+        return self.true.rewards.new_zeros(shape)
+
+    def generator(self) -> torch.Generator:
+        """Searches are seeded, so a bracket depends on its arguments alone."""
+        return torch.Generator(self.true.device).manual_seed(0)
+
+    def rand(self, generator: torch.Generator, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float64, device=self.true.device)
+
+    def error(self, policy: Tensor) -> Tensor:
+        """max |Q^_1 - Q_1| over the allowed pairs, for each policy [...]."""
+        fitted, true = (
+            action_values(mdp, evaluate(mdp, policy).v[..., 1:2, :], 0)
+            for mdp in (self.fitted, self.true)
+        )
+        return ((fitted - true).abs() * self.allowed(0)).amax((-3, -2, -1))
+
+    def gaps(self, rewards: Tensor | None = None) -> Tensor:
+        """V*_1 - V_1 of the fitted plan [..., S], for `rewards` [..., T, S, A] or the MDPs' own."""
+        true, fitted = self.unrestricted, self.fitted
+        if rewards is not None:
+            true, fitted = (mdp.with_rewards(rewards, per_step=True) for mdp in (true, fitted))
+        return plan(true).v[..., 0, :] - evaluate(true, plan(fitted).policy).v[..., 0, :]
+
+
+def action_values(mdp: MDP, later: Tensor, step: int) -> Tensor:
+    """Q [..., 1, S, A] from the next values [..., 1, S]: finite, and zero in terminal states."""
+    q = at_step(mdp.rewards, step).add(mdp.kernel.at(step).expect(later), alpha=mdp.discount)
+    return q.masked_fill(mdp.terminal.unsqueeze(-1), 0)

@@ -1,0 +1,54 @@
+"""Row-by-row comparison of two kernels, at the cost of the sparser one."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from orl_torch.kernels import DenseKernel, Kernel, SparseKernel
+from orl_torch.mdp import MDP
+from orl_torch.metrics.budget import BATCH_NUMBERS
+from orl_torch.metrics.comparison import Comparison
+
+
+@torch.no_grad()
+def total_variation(true: MDP, fitted: MDP) -> Tensor:
+    """The distance of each fitted row from the true one: [S, A], or [H, S, A] if per step.
+
+    Lost mass counts as one more outcome. Masked and terminal pairs are included as they are.
+    """
+    pair = Comparison(true, fitted)
+    steps = range(pair.horizon if pair.per_step else 1)
+    rows = [_total_variation(pair.true.kernel.at(h), pair.fitted.kernel.at(h)) for h in steps]
+    return torch.stack(rows) if pair.per_step else rows[0]
+
+
+def overlap(first: Kernel, second: Kernel) -> Kernel | None:
+    """min(first, second) for one step [S, A, S]; None if it would dwarf both kernels."""
+    shape = first.shape[-3:]
+    sparse = [kernel for kernel in (first, second) if isinstance(kernel, SparseKernel)]
+    if sparse:
+        base = min(sparse, key=lambda kernel: len(kernel.keys))
+        other = second if base is first else first
+        index = (base.keys.new_zeros(()), *base.index[-3:])
+        return SparseKernel(base.keys, base.values.minimum(other.entries(*index)), shape)
+    stored = sum(tensor.numel() for tensor in (*first.tensors, *second.tensors))
+    if shape.numel() > max(stored, BATCH_NUMBERS):
+        return None
+    return DenseKernel(first.to_dense().minimum(second.to_dense()).reshape(shape))
+
+
+def _total_variation(first: Kernel, second: Kernel) -> Tensor:
+    common = overlap(first, second)
+    shared = torch.cat(list(_shared_mass(first, second))) if common is None else common.mass()
+    larger = first.mass().maximum(second.mass())
+    return (larger.flatten() - shared.flatten()).clamp(min=0).reshape(first.shape[-3:-1])
+
+
+def _shared_mass(first: Kernel, second: Kernel) -> Iterator[Tensor]:
+    """The row sums of min(first, second), a few rows at a time."""
+    columns = torch.arange(first.states, device=first.device)
+    rows = torch.arange(first.states * first.actions, device=first.device).unsqueeze(-1)
+    for chunk in rows.split(max(1, BATCH_NUMBERS // 8 // first.states)):
+        index = (rows.new_zeros(()), chunk // first.actions, chunk % first.actions, columns)
+        yield first.entries(*index).minimum(second.entries(*index)).sum(-1)

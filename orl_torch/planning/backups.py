@@ -1,0 +1,98 @@
+"""One Bellman backup, with three ways to turn action values into a state's value.
+
+Each method takes the next step's values [..., 1, S] and a `step`, or the values after every
+step [..., H, S] and `step=None`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from orl_torch.kernels.axes import at_step
+from orl_torch.mdp import MDP
+
+TIE_ULPS = 8
+"""Action values this many rounding errors apart count as tied."""
+
+
+class Backup(ABC):
+    def __init__(self, mdp: MDP) -> None:
+        self.mdp = mdp
+
+    @abstractmethod
+    def value(self, later: Tensor, step: int | None) -> Tensor:
+        """V [..., T, S], before terminal states are zeroed."""
+
+    @abstractmethod
+    def policy(self, later: Tensor, step: int | None) -> Tensor:
+        """The action probabilities, which are also dV/dQ. Broadcasts to [..., T, S, A]."""
+
+    def q(self, later: Tensor, step: int | None) -> Tensor:
+        """Q = r + discount * P V [..., T, S, A], at masked and terminal pairs too."""
+        return self._backup(at_step(self.mdp.rewards, step), later, step)
+
+    def masked_q(self, later: Tensor, step: int | None) -> Tensor:
+        """Q with zero at terminal states and minus infinity at masked actions."""
+        q = self.q(later, step).masked_fill(self.mdp.terminal.unsqueeze(-1), 0)
+        return self._mask(q, step)
+
+    def _backup(self, rewards: Tensor, later: Tensor, step: int | None) -> Tensor:
+        kernel = self.mdp.kernel if step is None else self.mdp.kernel.at(step)
+        return rewards.add(kernel.expect(later), alpha=self.mdp.discount)
+
+    def _mask(self, q: Tensor, step: int | None) -> Tensor:
+        return torch.where(at_step(self.mdp.allowed, step), q, -math.inf)
+
+
+class Greedy(Backup):
+    """V = max Q. Ties go to the lowest action."""
+
+    def value(self, later: Tensor, step: int | None) -> Tensor:
+        return self._mask(self.q(later, step), step).amax(-1)
+
+    @torch.no_grad()
+    def policy(self, later: Tensor, step: int | None) -> Tensor:
+        # Equal rows can round differently in a matrix product. Allowing for each Q's own
+        # rounding error keeps ties independent of the kernel's format and of the device.
+        q = self.masked_q(later, step)
+        magnitude = self._backup(at_step(self.mdp.rewards, step).abs(), later.abs(), step)
+        slack = magnitude.mul_(TIE_ULPS * torch.finfo(q.dtype).eps)
+        tied = q >= q.amax(-1, keepdim=True) - slack
+        return torch.zeros_like(q).scatter_(-1, tied.byte().argmax(-1, keepdim=True), 1)
+
+
+class Soft(Backup):
+    """V = temperature * logsumexp(Q / temperature)."""
+
+    def __init__(self, mdp: MDP, temperature: float) -> None:
+        super().__init__(mdp)
+        self.temperature = temperature
+
+    def value(self, later: Tensor, step: int | None) -> Tensor:
+        best, logits = self._logits(later, step)
+        return best.squeeze(-1) + self.temperature * logits.logsumexp(-1)
+
+    def policy(self, later: Tensor, step: int | None) -> Tensor:
+        return self._logits(later, step)[1].softmax(-1)
+
+    def _logits(self, later: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
+        """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
+        q = self.masked_q(later, step)
+        best = q.detach().amax(-1, keepdim=True)
+        return best, (q - best) / self.temperature
+
+
+class Fixed(Backup):
+    """V = the mean of Q under a given policy."""
+
+    def __init__(self, mdp: MDP, given: Tensor) -> None:
+        super().__init__(mdp)
+        self.given = given
+
+    def value(self, later: Tensor, step: int | None) -> Tensor:
+        return (self.policy(later, step) * self.q(later, step)).sum(-1)
+
+    def policy(self, later: Tensor, step: int | None) -> Tensor:
+        return at_step(self.given, step)

@@ -1,0 +1,67 @@
+"""The planner's public functions."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import check_range
+from orl_torch.kernels.axes import common_lead
+from orl_torch.mdp import MDP
+from orl_torch.planning import adjoint
+from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
+
+
+class Solution:
+    """The result of `plan` or `evaluate`.
+
+    Attributes:
+        v: state values [..., H+1, S]; the last step is zero.
+        value: the value from the start distribution [...].
+
+    `q` and `policy` are computed from the MDP when they are first read.
+    """
+
+    def __init__(self, backup: Backup) -> None:
+        self._backup = backup
+        v = adjoint.values(backup)
+        self.v = v.expand(*common_lead(v.shape[:-2], backup.mdp.batch_shape), -1, -1)
+        self.value = (v[..., 0, :] * backup.mdp.initial).sum(-1)
+
+    @cached_property
+    def q(self) -> Tensor:
+        """Action values [..., H, S, A]: zero in terminal states, minus infinity if masked."""
+        with torch.set_grad_enabled(self.v.requires_grad):
+            return self._backup.masked_q(self.v[..., 1:, :], None)
+
+    @cached_property
+    def policy(self) -> Tensor:
+        """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
+        with torch.set_grad_enabled(self.v.requires_grad):
+            later = self.v[..., 1:, :]
+            return self._backup.policy(later, None).expand(*later.shape, -1)
+
+
+def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
+    """The optimal values and policy; above temperature 0, the entropy-regularised ones.
+
+    V_h = max_a Q_h, or temperature * logsumexp(Q_h / temperature), over the allowed actions,
+    with Q_h = r_h + discount * P_h V_{h+1}. Ties go to the lowest action.
+    """
+    temperature = check_range("temperature", temperature, 0)
+    return Solution(Soft(mdp, temperature) if temperature else Greedy(mdp))
+
+
+def evaluate(mdp: MDP, policy: Any) -> Solution:
+    """The values of `policy`: probabilities [S, A] or [..., T, S, A]."""
+    return Solution(Fixed(mdp, mdp.as_policy(policy)))
+
+
+def occupancy(mdp: MDP, policy: Any) -> Tensor:
+    """The probability of taking each pair at each step [..., H, S, A], undiscounted.
+
+    Episodes that have ended are nowhere, so a step may sum to less than one.
+    """
+    visits = adjoint.visits(mdp, mdp.as_policy(policy))
+    return visits.expand(*common_lead(visits.shape[:-3], mdp.batch_shape), -1, -1, -1)
