@@ -1,6 +1,7 @@
 defaults:
   - env: random
   - model: tabular
+  - loss: likelihood
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
   - _self_
@@ -10,6 +11,7 @@ discount: null       # the environment's own, or 1
 seed: 0
 points: 8            # how many sizes of the log are measured; each doubles the one before
 rewards: null        # a table of tasks: [task], [step], state, action, reward
+features: null       # a table for model=neural or anchor: state, [action], numeric columns
 encoding: null       # of text files; detected if null
 
 # With env=
@@ -35,13 +37,18 @@ columns:             # the file's own column names
 ends: null           # terminated or truncated: what a last row means if nothing else says
 terminal_states: []
 
-optimizer: multiplicative  # or adam, on logits
-learning_rate: 0.05        # Adam's
-batch_size: 1048576        # distinct transitions
+fit:                 # null is what suits the model
+  optimizer: null    # multiplicative, or adam on logits
+  learning_rate: 0.003
+  logit_learning_rate: 0.03
+  batch_size: null   # distinct transitions
+  held_out: null     # the share of episodes that decides when to stop
+  patience: 10
 
 trainer:
   accelerator: auto
-  max_epochs: null   # what the optimizer needs
+  devices: 1
+  max_epochs: null
 
 hydra:
   output_subdir: null

@@ -4,6 +4,7 @@ from orl_torch import envs
 from orl_torch.checks import InputError
 from orl_torch.data import (
     Log,
+    read_features,
     read_log,
     read_policy,
     read_rewards,
@@ -30,11 +31,25 @@ from orl_torch.metrics import (
     task_agnostic_gap,
     total_variation,
 )
-from orl_torch.models import Multiplicative, TabularModel, TransitionModel, load
+from orl_torch.models import (
+    MLP,
+    AnchorModel,
+    Multiplicative,
+    TabularModel,
+    TransitionModel,
+    ValueAware,
+    anchor_weights,
+    convex_weights,
+    find_anchors,
+    load,
+    save,
+)
 from orl_torch.planning import Solution, evaluate, occupancy, plan
 
 __all__ = [
     "MDP",
+    "MLP",
+    "AnchorModel",
     "Bracket",
     "DenseKernel",
     "InputError",
@@ -48,20 +63,26 @@ __all__ = [
     "SumKernel",
     "TabularModel",
     "TransitionModel",
+    "ValueAware",
+    "anchor_weights",
+    "convex_weights",
     "envs",
     "evaluate",
+    "find_anchors",
     "global_uniform_error",
     "load",
     "local_uniform_error",
     "occupancy",
     "plan",
     "pointwise_error",
+    "read_features",
     "read_log",
     "read_policy",
     "read_rewards",
     "reward_free_gap",
     "sample",
     "sample_pairs",
+    "save",
     "suboptimality",
     "task_agnostic_gap",
     "total_variation",

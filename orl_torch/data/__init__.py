@@ -1,6 +1,7 @@
 """Logs of decisions: drawing them, reading them and counting them."""
 
 from orl_torch.data.counts import Counts, Transitions, count, tally
+from orl_torch.data.feature_files import read_features
 from orl_torch.data.labels import Labels
 from orl_torch.data.log import NO_STATE, Log
 from orl_torch.data.log_files import read_log
@@ -15,6 +16,7 @@ __all__ = [
     "PairTable",
     "Transitions",
     "count",
+    "read_features",
     "read_log",
     "read_policy",
     "read_rewards",

@@ -27,6 +27,9 @@ class Transitions(NamedTuple):
     def select(self, rows: Tensor | slice) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
+    def split(self, size: int) -> list["Transitions"]:
+        return [self.select(slice(i, i + size)) for i in range(0, max(1, len(self.times)), size)]
+
 
 class Counts(NamedTuple):
     """A log's sufficient statistics.

@@ -1,5 +1,6 @@
 """The user's names for states and actions."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
@@ -12,6 +13,9 @@ from orl_torch.checks import InputError, check_count
 
 Labels = tuple[str, ...] | range
 """Text labels, or `range(n)` where things are known only by their index."""
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
 def as_labels(name: str, value: Any) -> Labels:
@@ -33,3 +37,12 @@ def positions(labels: Iterable[Any], among: Labels) -> Tensor:
     """Where each of `labels` stands `among` others, compared as text; -1 if it is absent."""
     index = {str(label): i for i, label in enumerate(among)}
     return torch.tensor([index.get(str(label), -1) for label in labels], dtype=torch.int64)
+
+
+def shield(label: str) -> str:
+    """An apostrophe before a label that a spreadsheet would run as a formula."""
+    return f"'{label}" if _FORMULA.match(label) and not _NUMBER.fullmatch(label) else label
+
+
+def unshield(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,7 +1,6 @@
 """Reward and policy tables: one number for each task, step, state and action."""
 
 import csv
-import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,13 +10,11 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
-from orl_torch.data.labels import Labels, positions
+from orl_torch.data.labels import Labels, shield, unshield
 from orl_torch.data.table import EMPTY, Table, open_table
 from orl_torch.files import atomic
 from orl_torch.kernels.axes import ravel
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _ROUNDED_SUM = 0.011
 """How far a state's probabilities may sum from one: three thirds typed as 0.33 pass."""
 
@@ -84,7 +81,7 @@ def write_policy(
     named = axes if tasks is None else {"task": tasks, **axes}
     if list(policy.shape) != [len(labels) for labels in named.values()]:
         raise InputError(f"policy must be [{', '.join(named)}] by its labels: {list(policy.shape)}")
-    cells = [[_shield(str(label)) for label in labels] for labels in named.values()]
+    cells = [[shield(str(label)) for label in labels] for labels in named.values()]
     # The byte-order mark makes spreadsheets read UTF-8; plain ASCII is better without it.
     encoding = "utf-8" if all(cell.isascii() for axis in cells for cell in axis) else "utf-8-sig"
     with atomic(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
@@ -95,15 +92,6 @@ def write_policy(
                 map(axis.__getitem__, i) for axis, i in zip(cells, index.T.tolist(), strict=True)
             ]
             writer.writerows(zip(*columns, policy[tuple(index.T)].tolist(), strict=True))
-
-
-def _shield(label: str) -> str:
-    """An apostrophe before a label that a spreadsheet would run as a formula."""
-    return f"'{label}" if _FORMULA.match(label) and not _NUMBER.fullmatch(label) else label
-
-
-def _unshield(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _open(
@@ -117,34 +105,22 @@ def _fill(
     table: Table, numbers: Tensor, states: Labels, actions: Labels, horizon: int
 ) -> PairTable:
     """`numbers` placed by the table's other columns; NaN where there is no row."""
-    state, action = _indices(table, "state", states), _indices(table, "action", actions)
+    state, action = table.indices("state", states), table.indices("action", actions)
     tasks, task, step = None, torch.zeros_like(state), torch.zeros_like(state)
     if "task" in table:
         names, (task,) = table.labels("task")
         table.refuse(task == EMPTY, "task", "is empty")
-        tasks = tuple(map(_unshield, names))
+        tasks = tuple(map(unshield, names))
     if "step" in table:
         step = table.whole_numbers("step")
         table.refuse((step < 0) | (step >= horizon), "step", f"is not from 0 to {horizon - 1}")
     shape = (int(task.max()) + 1, horizon if "step" in table else 1, len(states), len(actions))
     check_size("the table", tasks=shape[0], steps=shape[1], states=shape[2], actions=shape[3])
     keys = ravel((task, step, state, action), shape)
-    ordered, order = keys.sort(stable=True)
-    repeated = torch.zeros_like(keys, dtype=torch.bool)
-    repeated[order[1:]] = ordered[1:] == ordered[:-1]
-    table.refuse(repeated, "action", "is listed twice for this state")
+    table.refuse_repeats(keys, "action", "is listed twice for this state")
     values = torch.full(shape, torch.nan, dtype=torch.float64)
     values.view(-1)[keys] = numbers
     return PairTable(values, tasks)
-
-
-def _indices(table: Table, role: str, known: Labels) -> Tensor:
-    labels, (codes,) = table.labels(role)
-    table.refuse(codes == EMPTY, role, "is empty")
-    unshielded = positions(map(_unshield, labels), known)
-    indices = torch.where(unshielded >= 0, unshielded, positions(labels, known))[codes]
-    table.refuse(indices < 0, role, f"is not one of the {len(known)} known {role}s")
-    return indices
 
 
 def _place(table: Table, found: PairTable, index: list[int], states: Labels) -> str:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
+from orl_torch.data.labels import Labels, positions, unshield
 from orl_torch.data.sources import Source, header_key, open_source
 
 if TYPE_CHECKING:
@@ -29,10 +30,15 @@ _SETTINGS: dict[str, Any] = {
 
 @contextmanager
 def open_table(
-    path: str | Path, names: Mapping[str, str], required: Sequence[str], encoding: str | None = None
+    path: str | Path,
+    names: Mapping[str, str],
+    required: Sequence[str],
+    encoding: str | None = None,
+    others: bool = False,
 ) -> Iterator["Table"]:
     """The table at `path`, whose column `names[role]` plays each role.
 
+    With `others`, each further named column gets a role too, listed in `Table.others`.
     Any input error raised inside the block gets the file's name.
     """
     import duckdb
@@ -44,7 +50,7 @@ def open_table(
                 source = open_source(
                     db, Path(path).expanduser(), names.values(), encoding, Path(work)
                 )
-                yield Table(db, source, names, required)
+                yield Table(db, source, names, required, others)
         except (InputError, duckdb.Error, csv.Error, OSError, EOFError, UnicodeError) as error:
             cause = " ".join(str(error).split("Possible ")[0].split())
             raise InputError(f"{path}: {cause}") from error
@@ -59,9 +65,16 @@ class Table:
         source: Source,
         names: Mapping[str, str],
         required: Sequence[str],
+        others: bool,
     ) -> None:
         self.db, self.source, self.names = db, source, names
         found = {role: self._position(role, role in required) for role in names}
+        rest = [
+            i for i, name in enumerate(source.header) if name.strip() and i not in found.values()
+        ]
+        self.others = {f"other{i}": i for i in rest if others}
+        self.names = {**names, **{role: source.header[i] for role, i in self.others.items()}}
+        found |= self.others
         self.roles = {role: f"c{i}" for role, i in found.items() if i is not None}
         cells = ", ".join(f'{column} AS "{role}"' for role, column in self.roles.items())
         blank = " AND ".join(f"{_text(f'c{i}')} IS NULL" for i in range(len(source.header)))
@@ -82,6 +95,15 @@ class Table:
         )
         codes = [self._fetch(f"coalesce(enum_code({t}::coded)::BIGINT, {EMPTY})") for t in texts]
         return tuple(self._one("SELECT enum_range(NULL::coded)")), codes
+
+    def indices(self, role: str, known: Labels, strict: bool = True) -> Tensor:
+        """Where each row's label stands among the `known` ones [N]; -1 if not, unless `strict`."""
+        labels, (codes,) = self.labels(role)
+        self.refuse(codes == EMPTY, role, "is empty")
+        plain = positions(map(unshield, labels), known)
+        indices = torch.where(plain >= 0, plain, positions(labels, known))[codes]
+        self.refuse((indices < 0) & strict, role, f"is not one of the {len(known)} known {role}s")
+        return indices
 
     def numbers(self, role: str, needed: Tensor | bool = True) -> Tensor:
         """Finite numbers [N]. An empty cell is NaN, and is refused in the `needed` rows."""
@@ -116,6 +138,13 @@ class Table:
         cell = self._one(f"SELECT {_text(role)} FROM cells WHERE rowid = {row}")
         quoted = "" if cell is None else f" {cell!r}"
         raise InputError(f"{self.source.locate(row)}: {self.names[role]}{quoted} {problem}")
+
+    def refuse_repeats(self, keys: Tensor, role: str, problem: str) -> None:
+        """Refuse the first row whose key [N] an earlier row has."""
+        ordered, order = keys.sort(stable=True)
+        repeated = torch.zeros_like(keys, dtype=torch.bool)
+        repeated[order[1:]] = ordered[1:] == ordered[:-1]
+        self.refuse(repeated, role, problem)
 
     def _position(self, role: str, required: bool) -> int | None:
         name, header = self.names[role], self.source.header

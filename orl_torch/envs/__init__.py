@@ -1,5 +1,6 @@
 """Benchmark MDPs. Each function returns an `Environment`."""
 
+from orl_torch.envs.anchored import anchor_mdp
 from orl_torch.envs.environment import Environment, logging_policy
 from orl_torch.envs.grid import gridworld
 from orl_torch.envs.gym_tables import gymnasium_table
@@ -11,6 +12,7 @@ from orl_torch.envs.two_states import two_state
 
 __all__ = [
     "Environment",
+    "anchor_mdp",
     "from_npz",
     "gridworld",
     "gymnasium_table",

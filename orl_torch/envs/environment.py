@@ -15,11 +15,19 @@ BEHAVIORS = ("auto", "uniform", "epsilon_greedy", "own")
 
 @dataclass(frozen=True)
 class Environment:
-    """A true MDP, with its own logging policy [S, A] and state features [S, d] if it has any."""
+    """A true MDP and, where it has them:
+
+    Attributes:
+        behavior: its own logging policy [S, A].
+        features: what is observed of each state [S, d].
+        weights, anchors: its true anchor weights [S, A, K] and anchor pairs [K, 2].
+    """
 
     mdp: MDP
     behavior: Tensor | None = None
     features: Tensor | None = None
+    weights: Tensor | None = None
+    anchors: Tensor | None = None
 
 
 def logging_policy(env: Environment, kind: str = "auto", epsilon: float = 0.3) -> Tensor:

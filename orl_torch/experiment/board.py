@@ -1,45 +1,51 @@
 """A run's TensorBoard events."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import TensorBoardLogger
 from matplotlib.figure import Figure
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from torch.utils.tensorboard import SummaryWriter
 
 
-class Board:
+class Board(SummaryWriter):
     """Curves against the number of episodes, pictures, and the run's settings."""
 
     def __init__(self, folder: Path) -> None:
-        self.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+        super().__init__(str(folder))
 
-    def trace(self, values: Mapping[str, float], episodes: int) -> None:
-        self.logger.log_metrics(values, episodes)
-        self.logger.experiment.flush()
+    def trace(self, values: Mapping[str, float], step: int) -> None:
+        for tag, value in values.items():
+            self.add_scalar(tag, value, step)
+        self.flush()
 
-    def picture(self, tag: str, figure: Figure, episodes: int) -> None:
+    def picture(self, tag: str, figure: Figure, step: int) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.logger.experiment.add_figure(tag, figure, episodes, close=False)
+            self.add_figure(tag, figure, step, close=False)
 
-    def finish(self, settings: dict[str, Any], values: Mapping[str, float], episodes: int) -> None:
-        """The last point of each curve, with the hyperparameters and the margin charts."""
-        self.logger.experiment.add_custom_scalars(_margin_charts(list(values)))
-        self.logger.log_hyperparams(settings, dict(values), step=episodes)
+    def settings(self, settings: Mapping[str, Any]) -> None:
+        # `add_hparams` would declare one run's keys as those of all runs shown with it.
+        self._get_file_writer().add_summary(hparams_pb(_flatten(settings)))  # type: ignore[no-untyped-call]
 
-    def close(self) -> None:
-        self.logger.experiment.close()
+    def margins(self, tags: Collection[str]) -> None:
+        """A shaded band for each lower and upper pair, around its value or along its lower end."""
+        charts = {}
+        for stem in (tag.removesuffix("lower") for tag in tags if tag.endswith("lower")):
+            if f"{stem}upper" in tags:
+                line = f"{stem}value" if f"{stem}value" in tags else f"{stem}lower"
+                charts[stem.rstrip("/_")] = ["Margin", [line, f"{stem}lower", f"{stem}upper"]]
+        if charts:
+            self.add_custom_scalars({"brackets": charts})
 
 
-def _margin_charts(tags: list[str]) -> dict[str, dict[str, Any]]:
-    """A shaded band for each lower and upper pair, around its value or along its lower end."""
-    layout: dict[str, dict[str, Any]] = defaultdict(dict)
-    for stem in (tag.removesuffix("lower") for tag in tags if tag.endswith("lower")):
-        if f"{stem}upper" in tags:
-            line = f"{stem}value" if f"{stem}value" in tags else f"{stem}lower"
-            series = [line, f"{stem}lower", f"{stem}upper"]
-            layout["brackets"][stem.rstrip("/_")] = ["Margin", series]
-    return layout
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[prefix + key] = value if isinstance(value, int | float) else str(value)
+    return flat

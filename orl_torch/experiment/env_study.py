@@ -1,13 +1,14 @@
 """A study of a known MDP: draw a log, then measure every error against the truth."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from orl_torch import metrics
-from orl_torch.checks import check_count, check_range, check_size
+from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import PairTable, read_rewards, sample
 from orl_torch.envs import Environment, logging_policy
 from orl_torch.experiment.settings import Settings
@@ -18,7 +19,9 @@ from orl_torch.planning import evaluate, plan
 
 
 class EnvStudy(Study):
-    notes = ("A [lower, upper] pair brackets a supremum: lower is attained, upper is proved.",)
+    notes: tuple[str, ...] = (
+        "A [lower, upper] pair brackets a supremum: lower is attained, upper is proved.",
+    )
 
     def __init__(self, env: Environment, settings: Settings, device: torch.device) -> None:
         self.settings, self.horizon = settings, env.mdp.horizon
@@ -32,19 +35,22 @@ class EnvStudy(Study):
         # Drawn before the move, so that a seed gives the same log on every device.
         self.log = sample(true, behavior, settings.episodes, settings.seed)
         self.true = true.to(device, torch.float64)
+        self.discount, self.features, self.weights = true.discount, env.features, env.weights
+        self.read_features(settings)
         self.tasks = self._tasks()
         self.truth = {
             "truth/optimal_value": float(plan(self.true).value),
             "truth/behavior_value": float(evaluate(self.true, behavior).value),
         }
 
-    def measure(self, model: TransitionModel) -> dict[str, float]:
+    def measure(self, model: TransitionModel) -> tuple[dict[str, float], Tensor | None]:
         true, fitted, budget = self.true, self._fitted(model), self.settings.budget
         everywhere = metrics.global_uniform_error(true, fitted, budget)
         nearby = metrics.local_uniform_error(true, fitted, self._eps_opt(model), budget)
         any_reward = metrics.reward_free_gap(true, fitted, budget)
-        return {
-            "fit/mean_tv": float(self.row_errors(model).nanmean()),
+        errors = self._row_errors(fitted)
+        values = {
+            "fit/mean_tv": math.nan if errors is None else float(errors.nanmean()),
             **self.truth,
             "plugin/suboptimality": metrics.suboptimality(true, fitted),
             "ope/pointwise_error": metrics.pointwise_error(true, fitted),
@@ -56,16 +62,21 @@ class EnvStudy(Study):
             "reward_free/lower": any_reward.lower,
             "reward_free/upper": any_reward.upper,
         }
+        return values, errors
 
-    def policy(self, model: TransitionModel) -> PairTable:
+    @torch.no_grad()
+    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
         fitted, given = self._fitted(model), self.settings.rewards is not None
         policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
-        return PairTable(
-            (policy * self.true.live).reshape(-1, *policy.shape[-3:]), self.tasks.tasks
-        )
+        self.write_policy(folder, PairTable(policy * self.true.live, self.tasks.tasks))
+        return {}
 
-    def row_errors(self, model: TransitionModel) -> Tensor:
-        distance = metrics.total_variation(self.true, self._fitted(model))
+    def _row_errors(self, fitted: MDP) -> Tensor | None:
+        try:
+            distance = metrics.total_variation(self.true, fitted)
+        except InputError as too_large:
+            self.notes = (*EnvStudy.notes, f"No fit/mean_tv: {too_large}.")
+            return None
         return torch.where(self.true.live, distance, math.nan)
 
     def _fitted(self, model: TransitionModel) -> MDP:

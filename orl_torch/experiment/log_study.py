@@ -1,6 +1,7 @@
 """A study of a user's log, where the truth is unknown."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -28,16 +29,16 @@ class LogStudy(Study):
         self.tasks = None if settings.rewards is None else self._tasks(settings.rewards, settings)
         if self.tasks is None and log.reward is None:
             self.notes = ("No policy: the log has no rewards. Pass rewards= or columns.reward=.",)
+        self.rewards = None if self.tasks is None else self.tasks.values
+        self.read_features(settings)
 
-    def measure(self, model: TransitionModel) -> dict[str, float]:
+    @torch.no_grad()
+    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
+        if self.tasks is not None or self.log.reward is not None:
+            rewards, tasks = self.tasks or (None, None)
+            mdp = model.mdp(self.horizon, rewards, self.discount, self._allowed(model))
+            self.write_policy(folder, PairTable(plan(mdp).policy * self.seen, tasks))
         return {}
-
-    def policy(self, model: TransitionModel) -> PairTable | None:
-        if self.tasks is None and self.log.reward is None:
-            return None
-        rewards, tasks = self.tasks or (None, None)
-        policy = plan(model.mdp(self.horizon, rewards, self.discount, self._allowed(model))).policy
-        return PairTable((policy * self.seen).reshape(-1, *policy.shape[-3:]), tasks)
 
     def _allowed(self, model: TransitionModel) -> Tensor:
         """The actions seen in a state, at that step if the model has steps; any in a new state."""

@@ -9,6 +9,8 @@ from orl_torch.files import atomic
 
 FORMAT = 1
 FILE_NAME = "results.json"
+POLICY_FILE = "policy.csv"
+OTHER_FILES = (POLICY_FILE,)
 
 
 def write_results(folder: Path, values: Mapping[str, float]) -> None:

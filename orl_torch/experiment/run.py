@@ -1,94 +1,101 @@
 """One run: fit growing shares of a log, measure each fit, and write the run's folder."""
 
+import copy
 import math
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
-import yaml
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
 from tqdm import tqdm
 
-from orl_torch.checks import InputError, check_count
-from orl_torch.data import write_policy
+from orl_torch.checks import check_count
 from orl_torch.experiment import pictures, results
 from orl_torch.experiment.board import Board
-from orl_torch.experiment.settings import ENV_ONLY, LOG_ONLY, Settings
+from orl_torch.experiment.learner import Learner
+from orl_torch.experiment.progress import Progress
+from orl_torch.experiment.settings import Settings
 from orl_torch.experiment.study import Study
-from orl_torch.experiment.training import train
-from orl_torch.models import TabularModel, TransitionModel
-from orl_torch.models.checkpoint import save
+from orl_torch.experiment.training import fit, prepare
+from orl_torch.models import Loss, TabularModel, TransitionModel, save
 
 
-def run(study: Study, model: TransitionModel, settings: Settings, folder: Path) -> dict[str, float]:
-    """The values, by tag, of the model fitted to the whole log."""
-    if (folder / results.FILE_NAME).exists():
-        raise InputError(f"{folder} holds a finished run: choose another hydra.run.dir")
-    sizes = doubling(study.log.episodes, check_count("points", settings.points))
-    folder.mkdir(parents=True, exist_ok=True)
-    board = Board(folder)
-    try:
-        for episodes in tqdm(sizes, "fit and measure", unit="size", leave=False, disable=None):
-            measure = Measure(study, model, board, episodes)
-            train(
-                model,
-                study.log.first(episodes),
-                settings.optimizer,
-                settings.learning_rate,
-                settings.batch_size,
-                callbacks=[measure],
-                **asdict(settings.trainer),
-            )
-            if episodes < sizes[-1]:
-                board.trace(measure.values, episodes)
-        unused = ENV_ONLY if settings.log else ("log", *LOG_ONLY)
-        used = {key: value for key, value in asdict(settings).items() if key not in unused}
-        board.finish(used, measure.values, sizes[-1])
-    finally:
-        board.close()
-    (folder / "config.yaml").write_text(yaml.safe_dump(asdict(settings), sort_keys=False))
-    save(model, folder)
-    _write_policy(study, model, folder)
-    results.write_results(folder, measure.values)
-    return measure.values
+class Run:
+    """Trains a fresh copy of `blank` for each size of the log. Resumes an unfinished `folder`."""
 
+    def __init__(
+        self,
+        study: Study,
+        blank: TransitionModel,
+        loss: Loss | None,
+        settings: Settings,
+        folder: Path,
+    ) -> None:
+        self.study, self.blank, self.loss = study, blank, loss
+        self.settings, self.folder = settings, folder
+        self.sizes = doubling(study.log.episodes, check_count("points", settings.points))
+        if settings.trainer.max_epochs is not None:
+            check_count("max_epochs", settings.trainer.max_epochs)
+        inputs = [*vars(study.log).values(), *blank.buffers()]
+        self.progress = Progress(
+            folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)]
+        )
 
-def doubling(total: int, points: int) -> list[int]:
-    """Up to `points` sizes, each about twice the one before, ending at `total`."""
-    return sorted({math.ceil(total / 2**halvings) for halvings in range(min(points, 64))})
+    def __call__(self) -> dict[str, float]:
+        """The values, by tag, of the model fitted to the whole log."""
+        left = [episodes for episodes in self.sizes if not self.progress.is_done(episodes)]
+        learner = self._begin(left[0])  # refuses bad settings before anything is written
+        with Board(self.folder) as board:
+            board.settings(self.settings.in_use())
+            for episodes in tqdm(left, "fit and measure", unit="size", leave=False, disable=None):
+                learner = learner if episodes == left[0] else self._begin(episodes)
+                model = self._train(learner, last=episodes == left[-1])
+                values = self._measure(model, board, episodes)
+            concluded = self.study.conclude(model, self.folder)
+            board.trace(concluded, episodes)
+            board.margins(values | concluded)
+        save(model, self.folder)
+        results.write_results(self.folder, values | concluded)
+        return values | concluded
 
+    def _begin(self, episodes: int) -> Learner:
+        model, log = copy.deepcopy(self.blank), self.study.log.first(episodes)
+        learner = prepare(model, log, self.settings.fit, self.loss, self.settings.seed)
+        self.progress.start(learner, episodes)
+        return learner
 
-class Measure(Callback):
-    """Measures and draws the trained model while it is still on the trainer's device."""
-
-    def __init__(self, study: Study, model: TransitionModel, board: Board, episodes: int) -> None:
-        self.study, self.model, self.board, self.episodes = study, model, board, episodes
-        self.values: dict[str, float] = {}
+    def _train(self, learner: Learner, last: bool) -> TransitionModel:
+        one_step = learner.recipe.optimizer != "adam" and isinstance(learner.model, TabularModel)
+        logger = TensorBoardLogger(self.folder, "", "", default_hp_metric=False)
+        fit(
+            learner,
+            **asdict(self.settings.trainer),
+            start_method="spawn",  # only the fit runs in the other processes
+            callbacks=[self.progress],
+            logger=logger if last and not one_step else False,
+        )
+        return learner.model
 
     @torch.no_grad()
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.values = {"fit/nll": float(self.model.nll())}
-        if isinstance(self.model, TabularModel):
-            self.values["fit/count_error"] = self.model.count_error()
-        self.values |= self.study.measure(self.model)
-        self._draw()
-
-    def _draw(self) -> None:
-        model = self.model
+    def _measure(self, model: TransitionModel, board: Board, episodes: int) -> dict[str, float]:
+        values = {"fit/nll": float(model.nll())}
+        if isinstance(model, TabularModel):
+            values["fit/count_error"] = model.count_error()
+        measured, errors = self.study.measure(model)
+        board.trace(values | measured, episodes)
         labels, by_step = (
             (model.state_labels, model.action_labels),
             (-1, model.states, model.actions),
         )
         visits = model.visit_counts().reshape(by_step).sum(0)
-        self.board.picture("coverage", pictures.coverage(visits, *labels), self.episodes)
-        if (errors := self.study.row_errors(model)) is not None:
+        board.picture("coverage", pictures.coverage(visits, *labels), episodes)
+        if errors is not None:
             figure = pictures.model_error(errors.reshape(by_step).nanmean(0), visits, *labels)
-            self.board.picture("model_error", figure, self.episodes)
+            board.picture("model_error", figure, episodes)
+        return values | measured
 
 
-@torch.no_grad()
-def _write_policy(study: Study, model: TransitionModel, folder: Path) -> None:
-    if (planned := study.policy(model)) is not None:
-        policy = planned.values if planned.tasks else planned.values[0]
-        labels = model.state_labels, model.action_labels
-        write_policy(folder / "policy.csv", policy.cpu(), *labels, planned.tasks)
+def doubling(total: int, points: int) -> list[int]:
+    """Up to `points` sizes, each about twice the one before, ending at `total`."""
+    return sorted({math.ceil(total / 2**halvings) for halvings in range(min(points, 64))})

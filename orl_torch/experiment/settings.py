@@ -1,7 +1,9 @@
 """The type of every setting. Their defaults and meanings are in conf/config.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
+
+from orl_torch.experiment.recipe import Recipe
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Columns:
 @dataclass
 class TrainerSettings:
     accelerator: str
+    devices: int
     max_epochs: int | None
 
 
@@ -26,11 +29,13 @@ class TrainerSettings:
 class Settings:
     env: dict[str, Any]
     model: dict[str, Any]
+    loss: dict[str, Any]
     horizon: int | None
     discount: float | None
     seed: int
     points: int
     rewards: str | None
+    features: str | None
     encoding: str | None
     episodes: int
     behavior: str
@@ -43,10 +48,13 @@ class Settings:
     columns: Columns
     ends: str | None
     terminal_states: list[str]
-    optimizer: str
-    learning_rate: float
-    batch_size: int
+    fit: Recipe
     trainer: TrainerSettings
+
+    def in_use(self) -> dict[str, Any]:
+        """The settings that apply to this kind of run."""
+        unused = LOG_ONLY if self.log is None else ENV_ONLY
+        return {key: value for key, value in asdict(self).items() if key not in unused}
 
 
 ENV_ONLY = (

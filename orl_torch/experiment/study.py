@@ -1,29 +1,52 @@
 """What a run needs to know about its source of data."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 
+import torch
 from torch import Tensor
 
-from orl_torch.data import Log, PairTable
+from orl_torch.data import Log, PairTable, read_features, write_policy
+from orl_torch.experiment.results import POLICY_FILE
+from orl_torch.experiment.settings import Settings
 from orl_torch.models import TransitionModel
 
 
 class Study(ABC):
-    """A log, and what can be said of a model that was fitted to some of it."""
+    """A log, and what can be said of a model that was fitted to some of it.
+
+    Attributes:
+        features: of states [S, d] or of pairs [S, A, d], if there are any.
+        weights: the true anchor weights [S, A, K], if known.
+        rewards: what a value-aware loss plans for, if not the log's mean rewards.
+        notes: lines for the reader of the final table.
+    """
 
     log: Log
     horizon: int
+    discount: float
+    features: Tensor | None = None
+    weights: Tensor | None = None
+    rewards: Tensor | None = None
     notes: tuple[str, ...] = ()
-    """Lines for the reader of the final table."""
+
+    def measure(self, model: TransitionModel) -> tuple[dict[str, float], Tensor | None]:
+        """Values by tag, and each row's distance from the truth [..., S, A] if that is known."""
+        return {}, None
 
     @abstractmethod
-    def measure(self, model: TransitionModel) -> dict[str, float]:
-        """Values by tag, beyond the `fit/` ones that need no study."""
+    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
+        """Write the files that need the last fit. Gives the tags that only the whole log has."""
 
-    @abstractmethod
-    def policy(self, model: TransitionModel) -> PairTable | None:
-        """The policies to write [tasks, H, S, A], if there is anything to plan for."""
+    def read_features(self, settings: Settings) -> None:
+        if settings.features is not None:
+            labels = self.log.state_labels, self.log.action_labels
+            acted_in = torch.bincount(self.log.state, minlength=len(labels[0])) > 0
+            self.features = read_features(settings.features, *labels, acted_in, settings.encoding)
+            self.weights = None
 
-    def row_errors(self, model: TransitionModel) -> Tensor | None:
-        """Each row's total variation from the truth [..., S, A], if known; NaN where unused."""
-        return None
+    def write_policy(self, folder: Path, planned: PairTable) -> None:
+        """Write policies [tasks, H, S, A], or [H, S, A] for a single unnamed task."""
+        policy = planned.values if planned.tasks else planned.values.flatten(0, -3)
+        labels = self.log.state_labels, self.log.action_labels
+        write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)

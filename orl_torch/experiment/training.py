@@ -1,100 +1,120 @@
 """Fitting a model to a log with Lightning."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import fields
+from typing import Any, Literal, TypeVar
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from torch import Tensor
-from torch.utils.data import DataLoader
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from orl_torch.checks import InputError, check_choice, check_count, check_range
-from orl_torch.data import Log, Transitions
-from orl_torch.models import Multiplicative, TransitionModel
+from orl_torch.checks import InputError, check_choice, check_count
+from orl_torch.data import Log
+from orl_torch.experiment.batches import TransitionData
+from orl_torch.experiment.learner import Learner
+from orl_torch.experiment.recipe import Recipe
+from orl_torch.models import AnchorModel, Loss, TabularModel, TransitionModel
 
 Model = TypeVar("Model", bound=TransitionModel)
 
-EPOCHS = {"multiplicative": 1, "adam": 500}
+ADAM_EPOCHS = 500
 
 
-def train(
-    model: Model,
-    log: Log,
-    optimizer: str = "multiplicative",
-    learning_rate: float = 0.05,
-    batch_size: int = 2**20,
+def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **options: Any) -> Model:
+    """Train `model` on `log`. Its probability rows start afresh; a feature map starts as it is.
+
+    `loss` replaces the likelihood. `options` are the fields of `Recipe`, and Lightning's
+    `Trainer` arguments such as `max_epochs`, `accelerator` and `devices`.
+    """
+    own = {field.name: options.pop(field.name) for field in fields(Recipe) if field.name in options}
+    fit(prepare(model, log, Recipe(**own), loss, seed), **options)
+    return model
+
+
+def prepare(
+    model: TransitionModel, log: Log, recipe: Recipe, loss: Loss | None, seed: int
+) -> Learner:
+    """Show `log` to `model` and set up its training."""
+    recipe, seed = recipe.complete(model, loss is not None), check_count("seed", seed, 0)
+    model.eval().observe(log, logits=recipe.optimizer == "adam")
+    data = TransitionData(model, log, recipe.batch_size or 1, recipe.held_out or 0, seed)
+    return Learner(model, data, recipe, loss, seed)
+
+
+def fit(
+    learner: Learner,
     max_epochs: int | None = None,
     accelerator: str = "auto",
+    devices: int = 1,
+    start_method: Literal["popen", "spawn"] = "popen",
     **trainer: Any,
-) -> Model:
-    """Train `model` on the likelihood of `log`, from scratch. Other keywords go to `Trainer`."""
-    check_choice("optimizer", optimizer, tuple(EPOCHS))
-    model.observe(log, logits=optimizer == "adam")
-    data = TransitionData(model.seen, check_count("batch_size", batch_size))
-    module = Likelihood(model, optimizer, check_range("learning_rate", learning_rate, 0))
+) -> None:
+    """Run the epochs that `learner` has left, and leave its model where it was, in eval mode."""
+    epochs = _epochs(learner) if max_epochs is None else check_count("max_epochs", max_epochs)
+    whole_epochs = learner.recipe.optimizer == "multiplicative"
     options: dict[str, Any] = {
-        "accelerator": pick_device(accelerator).type,
-        "devices": 1,
-        "max_epochs": EPOCHS[optimizer]
-        if max_epochs is None
-        else check_count("max_epochs", max_epochs),
-        "accumulate_grad_batches": max(1, len(data.batches)),
+        "accelerator": pick_device(accelerator, devices).type,
+        "devices": devices,
+        "max_epochs": epochs - learner.epoch,
+        "accumulate_grad_batches": len(learner.data) if whole_epochs else 1,
+        "use_distributed_sampler": False,
         "logger": False,
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    home = model.device
-    with quiet():
-        Trainer(**options | trainer).fit(module, data)
-    return model.to(home)
+    if devices > 1:  # every process holds the same counts and features, so none need sending
+        options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
+    home = learner.model.device
+    with _quiet(), _honest_exits(), torch.random.fork_rng(range(torch.cuda.device_count())):
+        Trainer(**options | trainer).fit(learner, datamodule=learner.data)
+    learner.model.to(home).eval().zero_grad()
 
 
-def pick_device(accelerator: str) -> torch.device:
-    """ "auto" is CUDA or the CPU; Apple's GPUs have no float64."""
+def pick_device(accelerator: str, devices: int = 1) -> torch.device:
+    """With "auto", CUDA or the CPU: Apple's GPUs have no float64."""
     check_choice("accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
-    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
-        raise InputError(f"accelerator={accelerator}, but torch finds no CUDA device")
-    return torch.device("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+    devices, found = check_count("devices", devices), torch.cuda.device_count()
+    if accelerator == "cpu" or (accelerator == "auto" and not found):
+        return torch.device("cpu")
+    if found < devices:
+        raise InputError(
+            f"accelerator={accelerator} devices={devices}, but torch finds {found} GPUs"
+        )
+    return torch.device("cuda")
 
 
-class TransitionData(LightningDataModule):
-    """Batches of distinct transitions with their counts: an epoch's cost ignores repeats."""
-
-    def __init__(self, seen: Transitions, batch_size: int) -> None:
-        super().__init__()
-        if len(seen.times) == 0:
-            raise InputError("the log shows no transition to learn from")
-        starts = range(0, len(seen.times), batch_size)
-        self.batches = [seen.select(slice(start, start + batch_size)) for start in starts]
-
-    def train_dataloader(self) -> DataLoader[Transitions]:
-        return DataLoader(self.batches, batch_size=None)  # type: ignore[arg-type]
-
-
-class Likelihood(LightningModule):
-    """Minimises a model's negative log-likelihood."""
-
-    def __init__(self, model: TransitionModel, optimizer: str, learning_rate: float) -> None:
-        super().__init__()
-        self.model, self.optimizer, self.learning_rate = model, optimizer, learning_rate
-        self.transitions = int(model.seen.times.sum())
-
-    def training_step(self, batch: Transitions) -> Tensor:
-        loss: Tensor = self.model(batch) / self.transitions
-        return loss
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        if self.optimizer == "multiplicative":
-            return Multiplicative(self.model)
-        return torch.optim.Adam(self.model.parameters(), self.learning_rate)
+def _epochs(learner: Learner) -> int:
+    if learner.recipe.optimizer == "multiplicative":
+        if isinstance(learner.model, TabularModel):
+            return 1
+        if isinstance(learner.model, AnchorModel):
+            return learner.model.max_rounds
+    return ADAM_EPOCHS
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
+def _honest_exits() -> Iterator[None]:
+    """Lightning answers SIGTERM with status 0, and Ctrl-C by exiting even a notebook."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, on_interrupt)
+            raise KeyboardInterrupt from None
+        raise
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
     """Without Lightning's device lines, adverts and tuning hints."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]

@@ -31,18 +31,19 @@ class LowRankKernel(Kernel):
         return self.weights, self.basis
 
     def expect(self, values: Tensor) -> Tensor:
-        return torch.einsum("...k,...sak->...sa", self._basis_values(values), self.weights)
+        return torch.einsum("...k,...sak->...sa", self.basis_values(values), self.weights)
 
     def push(self, visits: Tensor) -> Tensor:
         return torch.einsum("...k,...kn->...n", self._basis_visits(visits), self.basis)
 
     def pullback(self, visits: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         own = self.weights.shape[:-3]
-        weights = summed_outer(visits.flatten(-2), self._basis_values(values), own)
+        weights = summed_outer(visits.flatten(-2), self.basis_values(values), own)
         basis = summed_outer(self._basis_visits(visits), values, self.basis.shape[:-2])
         return weights.reshape(self.weights.shape), basis
 
-    def _basis_values(self, values: Tensor) -> Tensor:
+    def basis_values(self, values: Tensor) -> Tensor:
+        """The expectation of `values` [..., S] under each basis row: [..., K]."""
         return torch.einsum("...n,...kn->...k", values, self.basis)
 
     def _basis_visits(self, visits: Tensor) -> Tensor:

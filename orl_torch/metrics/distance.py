@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from orl_torch.checks import InputError
 from orl_torch.kernels import DenseKernel, Kernel, SparseKernel
 from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import BATCH_NUMBERS
 from orl_torch.metrics.comparison import Comparison
+
+MAX_COMPARED_CELLS = 2**31
 
 
 @torch.no_grad()
@@ -47,6 +50,10 @@ def _total_variation(first: Kernel, second: Kernel) -> Tensor:
 
 def _shared_mass(first: Kernel, second: Kernel) -> Iterator[Tensor]:
     """The row sums of min(first, second), a few rows at a time."""
+    if first.shape[-3:].numel() > MAX_COMPARED_CELLS:
+        raise InputError(
+            f"neither kernel is sparse, and each has over {MAX_COMPARED_CELLS:,} cells"
+        )
     columns = torch.arange(first.states, device=first.device)
     rows = torch.arange(first.states * first.actions, device=first.device).unsqueeze(-1)
     for chunk in rows.split(max(1, BATCH_NUMBERS // 8 // first.states)):

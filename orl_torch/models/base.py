@@ -76,7 +76,7 @@ class TransitionModel(Resizable, ABC):
     def observe(self, log: Log, logits: bool = False) -> Self:
         """Count `log` and restart the parameters, ready for training on `seen`."""
         states = _adopt(self.state_labels, log.state_labels)
-        actions = _adopt(self.action_labels, log.action_labels)
+        actions = self._action_labels_for(log)
         counts = count(log.relabel(states, actions), self.per_step)
         self.state_labels, self.action_labels = states, actions
         for name, value in counts._asdict().items():
@@ -94,11 +94,10 @@ class TransitionModel(Resizable, ABC):
         """The negative log-likelihood of `batch`, summed over its transitions."""
         return -(batch.times * self.probability(batch).log()).sum()
 
-    def nll(self, log: Log | None = None) -> Tensor:
+    def nll(self, log: Log | Transitions | None = None) -> Tensor:
         """The mean negative log-likelihood of a transition of `log`; by default, in sample."""
-        batch = self.seen if log is None else self.tally(log)
-        total: Tensor = self(batch)
-        return total / batch.times.sum()
+        data = self.tally(log) if isinstance(log, Log) else self.seen if log is None else log
+        return torch.stack([self(batch) for batch in data.split(2**18)]).sum() / data.times.sum()
 
     def visit_counts(self, horizon: int | None = None) -> Tensor:
         """How often each pair was taken: [S, A], or [T, S, A] for a per-step model."""
@@ -140,6 +139,9 @@ class TransitionModel(Resizable, ABC):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.state_labels = as_labels("states", state["states"])
         self.action_labels = as_labels("actions", state["actions"])
+
+    def _action_labels_for(self, log: Log) -> Labels:
+        return _adopt(self.action_labels, log.action_labels)
 
     def _unvisited_rewards(self) -> Tensor:
         """[S, 1]: each state's mean reward, or the whole log's where it has none."""

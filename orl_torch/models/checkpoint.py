@@ -1,38 +1,57 @@
-"""The stored form of a fitted model: tensors and plain values only."""
+"""The stored form of a model: tensors and plain values only, so loading runs no code."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from orl_torch.checks import InputError
 from orl_torch.files import atomic
+from orl_torch.models.anchor import AnchorModel
 from orl_torch.models.base import TransitionModel
+from orl_torch.models.encoders import FixedWeights
+from orl_torch.models.mlp import MLP
 from orl_torch.models.tabular import TabularModel
 
 FORMAT = 1
 FILE_NAME = "model.ckpt"
 
 
-def save(model: TransitionModel, folder: str | Path) -> None:
-    """Write `model` to `folder`, for `load`."""
-    assert isinstance(model, TabularModel)
-    settings = {"unvisited": model.unvisited, "per_step": model.per_step}
-    stored = {"format": FORMAT, "kind": "tabular", "settings": settings}
+def save(
+    model: TransitionModel, folder: str | Path, progress: dict[str, Any] | None = None
+) -> None:
+    """Write `model` to `folder`, for `load`. An unfinished run adds its `progress`."""
+    stored = {"format": FORMAT, **_describe(model), "state_dict": model.state_dict()}
+    Path(folder).mkdir(parents=True, exist_ok=True)
     with atomic(Path(folder) / FILE_NAME) as scratch:
-        torch.save({**stored, "state_dict": model.state_dict()}, scratch)
+        torch.save({**stored, "progress": progress}, scratch)
 
 
-def load(run_folder: str | Path) -> TransitionModel:
-    """The model of a run, on the CPU, with its labels and dtype."""
-    stored = _read(Path(run_folder) / FILE_NAME)
+def load(
+    run_folder: str | Path, features: nn.Module | None = None, model: TransitionModel | None = None
+) -> TransitionModel:
+    """The model of a run, on the CPU, with its labels and dtype.
+
+    A class of your own is never imported: pass an instance of it, as `features` for a feature
+    map or as `model` for a whole model, to be filled with the stored values.
+    """
+    stored = read(run_folder)
+    if stored["progress"] is not None:
+        warnings.warn(f"{run_folder} holds an unfinished run", stacklevel=2)
     state = stored["state_dict"]
-    model = TabularModel(**state["_extra_state"], **stored["settings"])
-    model.to(state["reward_sums"].dtype).load_state_dict(state)
-    return model
+    try:
+        model = _rebuild(stored, features) if model is None else model
+        model.to("cpu", state["reward_sums"].dtype).load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"{run_folder}: {' '.join(str(error).split())}") from error
+    return model.eval()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read(folder: str | Path) -> dict[str, Any]:
+    """The contents of the checkpoint in `folder`."""
+    path = Path(folder) / FILE_NAME
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
@@ -41,3 +60,34 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise InputError(f"{path} is not a format-{FORMAT} checkpoint: it may need a newer release")
     return stored
+
+
+def _describe(model: TransitionModel) -> dict[str, Any]:
+    if type(model) is TabularModel:
+        settings = {"unvisited": str(model.unvisited), "per_step": bool(model.per_step)}
+        return {"kind": "tabular", "settings": settings}
+    if type(model) is not AnchorModel:
+        return {"kind": "own_model", "settings": {"class": type(model).__name__}}
+    if isinstance(model.encoder, FixedWeights):
+        return {"kind": "anchor", "settings": {}}
+    if type(features := model.encoder.features) is MLP:
+        return {"kind": "mlp", "settings": features.sizes}
+    return {"kind": "own_features", "settings": {"class": type(features).__name__}}
+
+
+def _rebuild(stored: dict[str, Any], features: nn.Module | None) -> TransitionModel:
+    kind, settings, state = stored["kind"], stored["settings"], stored["state_dict"]
+    labels, dtype = state["_extra_state"], state["reward_sums"].dtype
+    if kind == "tabular":
+        return TabularModel(**labels, **settings)
+    if kind == "anchor":
+        return AnchorModel(state["encoder.weights"], **labels)
+    if kind == "mlp" and features is None:
+        features = MLP(**settings)
+    if kind == "own_model" or features is None:
+        keyword, name = kind.removeprefix("own_"), settings["class"]
+        raise InputError(
+            f"this run used your own {name}: pass orl.load(..., {keyword}={name}(...))"
+        )
+    inputs = {name: state.get(f"encoder.{name}") for name in ("state_features", "action_features")}
+    return AnchorModel(features.to(dtype), **labels, **inputs)

@@ -16,6 +16,8 @@ from orl_torch.mdp import MDP
 TIE_ULPS = 8
 """Action values this many rounding errors apart count as tied."""
 
+_NUMBERS_AT_ONCE = 2**23
+
 
 class Backup(ABC):
     def __init__(self, mdp: MDP) -> None:
@@ -54,6 +56,11 @@ class Greedy(Backup):
 
     @torch.no_grad()
     def policy(self, later: Tensor, step: int | None) -> Tensor:
+        if step is None and later.numel() * self.mdp.actions > _NUMBERS_AT_ONCE:
+            policy = later.new_empty(*later.shape, self.mdp.actions)
+            for h in range(self.mdp.horizon):
+                policy.narrow(-3, h, 1).copy_(self.policy(later.narrow(-2, h, 1), h))
+            return policy
         # Equal rows can round differently in a matrix product. Allowing for each Q's own
         # rounding error keeps ties independent of the kernel's format and of the device.
         q = self.masked_q(later, step)

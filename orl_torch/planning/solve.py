@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import check_range
+from orl_torch.checks import InputError, as_floats, check_entries, check_range, check_sums
+from orl_torch.kernels import LowRankKernel
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning import adjoint
@@ -41,6 +42,24 @@ class Solution:
         with torch.set_grad_enabled(self.v.requires_grad):
             later = self.v[..., 1:, :]
             return self._backup.policy(later, None).expand(*later.shape, -1)
+
+    def q_for(self, weights: Any, rewards: Any) -> Tensor:
+        """Action values [..., H, N] of N choices that are in no table, in a low-rank model.
+
+        `weights` [N, K] mix the kernel's basis rows, and `rewards` are [N] or [..., T, N].
+        """
+        mdp, kernel = self._backup.mdp, self._backup.mdp.kernel
+        if not isinstance(kernel, LowRankKernel):
+            raise InputError("q_for needs an MDP with a low-rank kernel")
+        mix, pay = (
+            as_floats("weights", weights).to(self.v),
+            as_floats("rewards", rewards).to(self.v),
+        )
+        if mix.shape[1:] != kernel.weights.shape[-1:] or pay.shape[-1:] != mix.shape[:1]:
+            raise InputError(f"weights and rewards must be [N, {kernel.weights.shape[-1]}] and [N]")
+        check_entries("weights", mix)
+        check_sums("weights", mix.sum(-1))
+        return pay + mdp.discount * kernel.basis_values(self.v[..., 1:, :]) @ mix.T
 
 
 def plan(mdp: MDP, temperature: float = 0.0) -> Solution:

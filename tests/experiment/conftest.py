@@ -31,3 +31,10 @@ def results(command, tmp_path):
         return stored["metrics"]
 
     return results
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    """Keeps the processes of a distributed fit on this machine."""
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")

@@ -74,7 +74,7 @@ def test_every_environment_runs(results, env):
         ["env=two_state", "model=opema", "estimate_rewards=true"],
         ["env=gridworld", "model.per_step=true", "discount=0.9"],
         ["env=npz", "env.path=my mdp.npz", "rewards=tasks.csv"],
-        ["optimizer=adam", "trainer.max_epochs=3", "trainer.accelerator=cpu"],
+        ["fit.optimizer=adam", "trainer.max_epochs=3", "trainer.accelerator=cpu"],
     ],
 )
 def test_options(results, write, overrides):
@@ -143,7 +143,7 @@ def test_the_bus_engine_tasks(results, bus_engines):
         ("env=npz", "env.path"),
         ("model.unvisited=ones", "unvisited must be one of"),
         ("model._target_=no.such", "cannot import no.such"),
-        ("optimizer=sgd", "optimizer must be one of"),
+        ("fit.optimizer=sgd", "optimizer must be one of"),
         ("log=absent.csv", "absent.csv: no such file"),
         ("log=a.csv episodes=5", "episodes has no effect with log="),
         ("columns.state=stage", "columns has no effect without log="),
@@ -178,3 +178,31 @@ def test_imports_stay_light(module, absent):
     code = f"import sys; from {module} import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not set(absent.split()) & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["env=anchor", "model=anchor"],
+        ["env=anchor", "model=anchor", "model.anchors=5"],
+        ["env=anchor", "model=neural", "loss=value_aware"],
+        ["env=gridworld", "model=neural", "+model.features.hidden=4"],
+    ],
+)
+def test_low_rank_models(results, overrides):
+    metrics = results(*SMALL, *overrides, "trainer.max_epochs=2")
+    assert metrics.keys() == ENV_TAGS - {"fit/count_error"}
+    assert None not in metrics.values()
+    assert orl.load("out").nll().item() == metrics["fit/nll"]
+
+
+@pytest.mark.parametrize("model", ["anchor", "neural"])
+def test_features_beside_a_log(results, write, model):
+    write(VISITS)
+    write("state,age,weight\n007,30,80\nNA,70,60", "features.csv")
+    names = ("columns.episode=id", "columns.state=stage")
+    results(
+        "log=table.csv", *names, "features=features.csv", f"model={model}", "trainer.max_epochs=2"
+    )
+    assert orl.load("out").state_labels == ("007", "NA", "new")
+    assert {row["state"] for row in table("out/policy.csv")} == {"007", "NA"}

@@ -1,8 +1,12 @@
 """The entry point, which turns every input error into one line and a non-zero exit."""
 
 import os
+import re
+import shlex
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import hydra
@@ -25,6 +29,7 @@ class FailedJobError(Exception):
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors reach us instead of Hydra's printer
+    sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
     sys.argv[1:] = quote_text(sys.argv[1:])
     try:
         _job()
@@ -43,14 +48,38 @@ def _job(config: DictConfig) -> None:
     folder, overrides = Path(runtime.runtime.output_dir), list(runtime.overrides.task)
     try:
         check_overrides(overrides, has_log=config.log is not None)
-        run_job(config, folder, overrides)
+        with _resumable(folder, overrides):
+            run_job(config, folder, _command(overrides))
     except _USER_ERRORS as error:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty
         if runtime.mode == RunMode.RUN:
             sys.exit(f"orl: {_explain(error)}")
-        print(f"orl {' '.join(overrides)}: {_explain(error)}", file=sys.stderr)
+        print(f"{_command(overrides)}: {_explain(error)}", file=sys.stderr)
         raise FailedJobError from error  # an exit would end the whole sweep
+
+
+@contextmanager
+def _resumable(folder: Path, overrides: list[str]) -> Iterator[None]:
+    """On SIGTERM or Ctrl-C, say how to resume, and exit with the usual status."""
+
+    def stop(number: int, _: object) -> None:
+        again = _command([*overrides, f"hydra.run.dir={folder}"])
+        print(f"\norl: stopped. To resume: {again}", file=sys.stderr)
+        sys.exit(128 + number)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _command(overrides: list[str]) -> str:
+    """A shell command that gives these overrides."""
+    plain = (re.sub(r"^([^=]+)='([\w./-]+)'$", r"\1=\2", override) for override in overrides)
+    return shlex.join(["orl", *plain])
 
 
 def _explain(error: BaseException) -> str:

@@ -7,7 +7,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from orl_torch.checks import InputError
 from orl_torch.experiment.settings import ENV_ONLY, LOG_ONLY
 
-_TEXT = re.compile(r"(\+{0,2}(?:log|rewards|env\.path|columns\.\w+))=(.+)", re.DOTALL)
+_TEXT = re.compile(
+    r"(\+{0,2}(?:log|rewards|features|target|env\.path|columns\.\w+))=(.+)", re.DOTALL
+)
 _FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=((?:(?!\$\{).)+)", re.DOTALL)
 
 

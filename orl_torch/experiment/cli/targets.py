@@ -13,19 +13,22 @@ from orl_torch.checks import InputError
 _CHECKED = [form for kind in (int, float, bool, str) for form in (kind, kind | None)]
 
 
-def build(name: str, node: dict[str, Any], **given: Any) -> Any:
-    """Call `node["_target_"]` with the node's other keys and the `given` ones."""
+def build(name: str, node: dict[str, Any], context: dict[str, Any] | None = None) -> Any:
+    """Call `node["_target_"]` with the node's other keys, and what it names of `context`."""
     options = dict(node)
     target = _locate(name, options.pop("_target_", None))
     signature = inspect.signature(target)
     for key, value in options.items():
-        if key in signature.parameters and signature.parameters[key].annotation in _CHECKED:
+        if isinstance(value, dict) and "_target_" in value:
+            options[key] = build(f"{name}.{key}", value, context)
+        elif key in signature.parameters and signature.parameters[key].annotation in _CHECKED:
             options[key] = _typed(f"{name}.{key}", signature.parameters[key].annotation, value)
+    options = {k: v for k, v in (context or {}).items() if k in signature.parameters} | options
     try:
-        signature.bind(**options | given)
+        signature.bind(**options)
     except TypeError as error:
         raise InputError(f"{name}: {node['_target_']} {error}") from error
-    return target(**options | given)
+    return target(**options)
 
 
 def _locate(name: str, path: Any) -> Any:

@@ -1,0 +1,1 @@
+{}  # the default loss of every model

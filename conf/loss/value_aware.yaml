@@ -1,0 +1,2 @@
+_target_: orl_torch.ValueAware
+weight: 1.0

@@ -1,0 +1,43 @@
+"""Feature tables: a state, optionally an action, and any number of numeric columns."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, check_size, first_true
+from orl_torch.data.labels import Labels
+from orl_torch.data.table import open_table
+
+
+def read_features(
+    path: str | Path,
+    states: Labels,
+    actions: Labels,
+    needed: Tensor | bool = True,
+    encoding: str | None = None,
+) -> Tensor:
+    """Features [S, d], or [S, A, d] if the table has an action column.
+
+    Each `needed` state [S] must be listed; any other that is not gets the mean features. The
+    table may also describe states that are not among `states`.
+    """
+    names = {"state": "state", "action": "action"}
+    with open_table(path, names, ("state",), encoding, others=True) as table:
+        if not table.others:
+            raise InputError("there is no column of features")
+        state, width = table.indices("state", states, strict=False), 1
+        action = torch.zeros_like(state)
+        if "action" in table:
+            action, width = table.indices("action", actions), len(actions)
+        check_size("the features", states=len(states), actions=width, columns=len(table.others))
+        values = torch.stack([table.numbers(role) for role in table.others], -1)
+        known = state >= 0
+        keys = torch.where(known, state * width + action, -1 - torch.arange(len(state)))
+        table.refuse_repeats(keys, "state", "is listed twice")
+        features = values.new_full((len(states), width, values.shape[1]), torch.nan)
+        features[state[known], action[known]] = values[known]
+        if (missing := first_true(features[..., 0].isnan().any(-1) & needed)) is not None:
+            raise InputError(f"features are missing for state {str(states[missing[0]])!r}")
+        features = torch.where(features.isnan(), values[known].mean(0), features)
+        return features if "action" in table else features[:, 0]

@@ -1,0 +1,91 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import orl_torch as orl
+from orl_torch.experiment import train
+from orl_torch.experiment.learner import Learner
+
+SMALL = ("env=anchor", "env.states=20", "episodes=60", "horizon=5", "budget=0", "points=2")
+NEURAL = (*SMALL, "model=neural", "fit.batch_size=64", "trainer.max_epochs=8")
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Sends this process a real signal in the middle of an epoch."""
+
+    def interrupt(number, at_step):
+        steps, step = iter(range(10**6)), Learner.training_step
+
+        def training_step(self, batch):
+            if next(steps) == at_step:
+                os.kill(os.getpid(), number)
+            return step(self, batch)
+
+        monkeypatch.setattr(Learner, "training_step", training_step)
+        monkeypatch.setattr("orl_torch.experiment.progress.WORK_PER_SAVE", 0)
+
+    return interrupt
+
+
+@pytest.mark.parametrize(
+    ("number", "at_step", "overrides"),
+    [
+        (signal.SIGTERM, 0, NEURAL),
+        (signal.SIGTERM, 10, NEURAL),
+        (signal.SIGINT, 37, NEURAL),
+        (signal.SIGINT, 12, (*SMALL, "model=anchor", "trainer.max_epochs=8")),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(
+    results, interrupt, capfd, number, at_step, overrides
+):
+    unbroken = results(*overrides, folder="unbroken")
+    interrupt(number, at_step)
+    with pytest.raises(SystemExit) as stop:
+        results(*overrides)
+    assert stop.value.code == 128 + number
+    assert "To resume: orl " in capfd.readouterr().err
+    assert not Path("out/results.json").exists()
+    with pytest.warns(UserWarning, match="unfinished"):
+        orl.load("out")
+    with pytest.raises(SystemExit, match="other settings"):
+        results(*overrides, "seed=1")
+    assert results(*overrides) == unbroken
+    assert orl.load("out").rows.equal(orl.load("unbroken").rows)
+
+
+def test_a_changed_log_is_not_resumed(results, interrupt, write):
+    write("episode,state,action,next_state\n1,a,x,a\n")
+    interrupt(signal.SIGTERM, 0)
+    with pytest.raises(SystemExit):
+        results("log=table.csv")
+    write("episode,state,action,next_state\n1,a,x,b\n")
+    with pytest.raises(SystemExit, match="the data changed"):
+        results("log=table.csv")
+
+
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_an_interrupted_script_does_not_report_success(interrupt, number, raised):
+    interrupt(number, 1)
+    with pytest.raises(raised) as stop:
+        train(orl.TabularModel(2, 1), orl.Log([0], [0], [0], [1]), optimizer="adam")
+    assert getattr(stop.value, "code", 1)
+
+
+def test_the_command_spreads_a_fit_over_two_processes(results, loopback):
+    overrides = (
+        *SMALL,
+        "points=1",
+        "model=anchor",
+        "trainer.max_epochs=5",
+        "trainer.accelerator=cpu",
+    )
+    alone = results(*overrides, folder="alone")
+    assert results(*overrides, "trainer.devices=2")["fit/nll"] == pytest.approx(
+        alone["fit/nll"], abs=1e-12
+    )
