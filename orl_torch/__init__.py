@@ -1,6 +1,6 @@
 """Model-based offline reinforcement learning on finite-horizon MDPs."""
 
-from orl_torch import envs
+from orl_torch import envs, theory
 from orl_torch.checks import InputError
 from orl_torch.data import (
     Log,
@@ -16,13 +16,14 @@ from orl_torch.kernels import (
     DenseKernel,
     Kernel,
     LowRankKernel,
-    SharedRowKernel,
+    ScaledKernel,
     SparseKernel,
     SumKernel,
 )
 from orl_torch.mdp import MDP
 from orl_torch.metrics import (
     Bracket,
+    constrained_gap,
     global_uniform_error,
     local_uniform_error,
     pointwise_error,
@@ -44,7 +45,14 @@ from orl_torch.models import (
     load,
     save,
 )
-from orl_torch.planning import Solution, evaluate, occupancy, plan
+from orl_torch.planning import (
+    InfeasibleError,
+    Solution,
+    constrained_plan,
+    evaluate,
+    occupancy,
+    plan,
+)
 
 __all__ = [
     "MDP",
@@ -52,12 +60,13 @@ __all__ = [
     "AnchorModel",
     "Bracket",
     "DenseKernel",
+    "InfeasibleError",
     "InputError",
     "Kernel",
     "Log",
     "LowRankKernel",
     "Multiplicative",
-    "SharedRowKernel",
+    "ScaledKernel",
     "Solution",
     "SparseKernel",
     "SumKernel",
@@ -65,6 +74,8 @@ __all__ = [
     "TransitionModel",
     "ValueAware",
     "anchor_weights",
+    "constrained_gap",
+    "constrained_plan",
     "convex_weights",
     "envs",
     "evaluate",
@@ -85,6 +96,7 @@ __all__ = [
     "save",
     "suboptimality",
     "task_agnostic_gap",
+    "theory",
     "total_variation",
     "write_policy",
 ]

@@ -104,8 +104,8 @@ def check_count(name: str, value: Any, lowest: int = 1) -> int:
 def check_range(name: str, value: Any, low: float, high: float = math.inf) -> float:
     """`value` as a float, if it is a finite number in [low, high]."""
     if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
-        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"{name} must be a finite number {bounds}, not {value!r}")
+        bounds = f" from {low:g}" * math.isfinite(low) + f" up to {high:g}" * math.isfinite(high)
+        raise InputError(f"{name} must be a finite number{bounds}, not {value!r}")
     return float(value)
 
 

@@ -6,7 +6,7 @@ import torch
 import orl_torch as orl
 from orl_torch.kernels import as_kernel
 
-KINDS = ("dense", "sparse", "low_rank", "shared_row", "sum")
+KINDS = ("dense", "sparse", "low_rank", "scaled", "shared_row", "sum")
 
 
 def simplex(rng, *shape):
@@ -31,10 +31,10 @@ def kernel(kind, rng, lead=(), states=3, actions=2, mass=1.0):
     if kind == "low_rank":
         weights, basis = simplex(rng, *lead[-1:], S, A, 2), mass * simplex(rng, *lead, 2, S)
         return orl.LowRankKernel(weights, basis), weights @ basis.unsqueeze(-3)
-    if kind == "shared_row":
-        rows, table = kernel("sparse", rng, lead[-1:], S, 1)
+    if kind in ("scaled", "shared_row"):
+        rows, table = kernel("sparse", rng, lead[-1:], S, A if kind == "scaled" else 1)
         weights = mass ** torch.from_numpy(rng.uniform(1, 2, (*lead, S, A)))
-        return orl.SharedRowKernel(weights, rows), weights.unsqueeze(-1) * table
+        return orl.ScaledKernel(weights, rows), weights.unsqueeze(-1) * table
     terms, tables = zip(
         kernel("sparse", rng, lead, S, A, 0.7 * mass),
         kernel("low_rank", rng, (), S, A, 0.3 * mass),

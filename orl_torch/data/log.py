@@ -100,6 +100,11 @@ class Log:
         earliest.scatter_reduce_(0, index, self.step, "amin", include_self=False)
         return self.step == earliest[index]
 
+    def folds(self, count: int, seed: int) -> Tensor:
+        """Each row's fold [N], in a random split of whole episodes into `count` even shares."""
+        order = torch.randperm(self.episodes, generator=torch.Generator().manual_seed(seed))
+        return (order % count).to(self.episode.device)[self.episode_index]
+
     def select(self, rows: Tensor) -> "Log":
         """The log of `rows`, a mask or indices, with the same labels."""
         other = copy.copy(self)

@@ -4,6 +4,7 @@ from orl_torch.envs.anchored import anchor_mdp
 from orl_torch.envs.environment import Environment, logging_policy
 from orl_torch.envs.grid import gridworld
 from orl_torch.envs.gym_tables import gymnasium_table
+from orl_torch.envs.hard import hard_coverage, hard_per_step, hard_stationary
 from orl_torch.envs.npz import from_npz
 from orl_torch.envs.random import random_mdp
 from orl_torch.envs.river import riverswim
@@ -16,6 +17,9 @@ __all__ = [
     "from_npz",
     "gridworld",
     "gymnasium_table",
+    "hard_coverage",
+    "hard_per_step",
+    "hard_stationary",
     "icu_sepsis",
     "logging_policy",
     "random_mdp",

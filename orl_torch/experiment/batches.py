@@ -21,8 +21,7 @@ class TransitionData(LightningDataModule):
         self.training = self.monitored = model.seen
         if held_out and log.episodes > 1:
             count = min(max(1, round(held_out * log.episodes)), log.episodes - 1)
-            order = torch.randperm(log.episodes, generator=torch.Generator().manual_seed(seed))
-            kept_back = (order < count).to(log.episode.device)[log.episode_index]
+            kept_back = log.folds(log.episodes, seed) < count
             parts = [model.tally(log.select(rows)) for rows in (~kept_back, kept_back)]
             if all(len(part.times) for part in parts):
                 self.training, self.monitored = parts

@@ -16,6 +16,7 @@ from orl_torch.experiment.study import Study
 from orl_torch.mdp import MDP
 from orl_torch.models import TransitionModel
 from orl_torch.planning import evaluate, plan
+from orl_torch.theory import local_radius
 
 
 class EnvStudy(Study):
@@ -47,7 +48,7 @@ class EnvStudy(Study):
         true, fitted, budget = self.true, self._fitted(model), self.settings.budget
         everywhere = metrics.global_uniform_error(true, fitted, budget)
         nearby = metrics.local_uniform_error(true, fitted, self._eps_opt(model), budget)
-        any_reward = metrics.reward_free_gap(true, fitted, budget)
+        any_reward = metrics.reward_free_gap(true, fitted, budget, self.tasks.values)
         errors = self._row_errors(fitted)
         values = {
             "fit/mean_tv": math.nan if errors is None else float(errors.nanmean()),
@@ -96,7 +97,7 @@ class EnvStudy(Study):
     def _eps_opt(self, model: TransitionModel) -> float:
         if self.settings.eps_opt is not None:
             return self.settings.eps_opt
-        return math.sqrt(self.horizon / self.true.states ** (2 if model.per_step else 1))
+        return local_radius(self.horizon, self.true.states, model.per_step)
 
     def _tasks(self) -> PairTable:
         settings, true = self.settings, self.true

@@ -4,7 +4,7 @@ from orl_torch.kernels.base import Kernel
 from orl_torch.kernels.convert import as_kernel
 from orl_torch.kernels.dense import DenseKernel
 from orl_torch.kernels.low_rank import LowRankKernel
-from orl_torch.kernels.shared_row import SharedRowKernel
+from orl_torch.kernels.scaled import ScaledKernel
 from orl_torch.kernels.sparse import SparseKernel
 from orl_torch.kernels.sum import SumKernel
 
@@ -12,7 +12,7 @@ __all__ = [
     "DenseKernel",
     "Kernel",
     "LowRankKernel",
-    "SharedRowKernel",
+    "ScaledKernel",
     "SparseKernel",
     "SumKernel",
     "as_kernel",

@@ -8,11 +8,19 @@ from orl_torch.metrics.brackets import (
 )
 from orl_torch.metrics.budget import DEFAULT_BUDGET
 from orl_torch.metrics.distance import total_variation
-from orl_torch.metrics.exact import pointwise_error, suboptimality, task_agnostic_gap
+from orl_torch.metrics.exact import (
+    ConstrainedGap,
+    constrained_gap,
+    pointwise_error,
+    suboptimality,
+    task_agnostic_gap,
+)
 
 __all__ = [
     "DEFAULT_BUDGET",
     "Bracket",
+    "ConstrainedGap",
+    "constrained_gap",
     "global_uniform_error",
     "local_uniform_error",
     "pointwise_error",

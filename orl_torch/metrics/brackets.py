@@ -1,18 +1,25 @@
 """The three suprema, each between a witness and a proved ceiling."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from orl_torch.checks import check_range
 from orl_torch.mdp import MDP
+from orl_torch.metrics import box_ceilings, pair_ceilings
 from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
-from orl_torch.metrics.ceilings import policy_ceiling, reward_ceiling
+from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
+from orl_torch.metrics.enumeration import worst_policy
 from orl_torch.metrics.policy_search import PolicySearch
 from orl_torch.metrics.reward_search import RewardSearch
 from orl_torch.planning import plan
+
+SINKHORN_SWEEPS = (0, 8)
+"""The pairwise ceilings that are tried in turn, while the budget lasts."""
 
 
 class Bracket(NamedTuple):
@@ -28,10 +35,15 @@ class Bracket(NamedTuple):
 
 @torch.no_grad()
 def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET) -> Bracket:
-    """The supremum over all policies of max |Q^_1 - Q_1|. The witness is a policy [H, S, A]."""
+    """The supremum over all policies of max |Q^_1 - Q_1|. The witness is a policy [H, S, A].
+
+    The search and the ceilings may each spend `budget` operations.
+    """
     pair = Comparison(true, fitted)
+    if (witness := worst_policy(pair, Budget(budget))) is not None:
+        return _bracket(pair.error(witness), 0, witness)
     witness = PolicySearch(pair).run(Budget(budget))
-    return _bracket(pair.error(witness), policy_ceiling(pair), witness)
+    return _bracket(pair.error(witness), policy_ceiling(pair, None, budget), witness)
 
 
 @torch.no_grad()
@@ -43,18 +55,45 @@ def local_uniform_error(
     # Rounding must neither push the witness out of the class nor hide tied actions from it.
     rounding = 1e-14 * float(plan(pair.fitted).v.abs().max())
     witness = PolicySearch(pair, max(eps_opt - 4 * rounding, rounding)).run(Budget(budget))
-    return _bracket(pair.error(witness), policy_ceiling(pair, eps_opt + 2 * rounding), witness)
+    upper = policy_ceiling(pair, eps_opt + 2 * rounding, budget)
+    if (worst := worst_policy(pair, Budget(budget))) is not None:
+        upper = min(upper, float(pair.error(worst)))
+    return _bracket(pair.error(witness), upper, witness)
 
 
 @torch.no_grad()
-def reward_free_gap(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET) -> Bracket:
+def reward_free_gap(
+    true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET, guesses: Any = None
+) -> Bracket:
     """The supremum over rewards in [0, 1] of the suboptimality of the fitted plan.
 
-    The rewards, and the witness, are [S, A], or [H, S, A] if either kernel is per step.
+    The rewards, and the witness, are [S, A], or [H, S, A] if either kernel is per step. The
+    search also tries any `guesses` [tasks, T, S, A] that are such rewards.
     """
     pair = Comparison(true, fitted)
-    witness = RewardSearch(pair).run(Budget(budget))
-    return _bracket(pair.gaps(witness).max().clamp(min=0), reward_ceiling(pair), witness)
+    witness = RewardSearch(pair).run(Budget(budget), guesses)
+    return _bracket(pair.gaps(witness).max().clamp(min=0), reward_ceiling(pair, budget), witness)
+
+
+def policy_ceiling(pair: Comparison, eps_opt: float | None, budget: float) -> float:
+    policies = PolicyClass(pair, eps_opt)
+    pairwise = partial(pair_ceilings.policy_ceiling, pair, policies)
+    return _smallest(pair, box_ceilings.policy_ceiling(pair, policies), pairwise, budget)
+
+
+def reward_ceiling(pair: Comparison, budget: float) -> float:
+    if not (pair.true.live == pair.unrestricted.live).all():
+        # The fitted plan may be denied the best action, so only the longest life bounds the gap.
+        ones = pair.zeros(pair.states, pair.actions) + 1
+        return float(plan(pair.unrestricted.with_rewards(ones)).v[0].max())
+    pairwise = partial(pair_ceilings.reward_ceiling, pair)
+    return _smallest(pair, box_ceilings.reward_ceiling(pair), pairwise, budget)
+
+
+def _smallest(pair: Comparison, box: float, pairwise: Callable[[int], float], work: float) -> float:
+    budget = Budget(work)
+    affordable = [n for n in SINKHORN_SWEEPS if budget.spend(pair_ceilings.cost(pair, n))]
+    return min([box, *map(pairwise, affordable)])
 
 
 def _bracket(lower: Tensor, upper: float, witness: Tensor) -> Bracket:

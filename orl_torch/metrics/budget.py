@@ -25,11 +25,16 @@ class Budget:
         return self.left >= 0
 
 
-def sweep_cost(pair: Comparison, batch: int) -> float:
-    """One sweep through both MDPs with `batch` policies or rewards."""
+def step_cost(pair: Comparison) -> float:
+    """One backup in both MDPs, for one policy or reward."""
     kernels = (pair.true.kernel, pair.fitted.kernel)
     stored = sum(tensor.numel() / kernel.steps for kernel in kernels for tensor in kernel.tensors)
-    return pair.horizon * (batch * (stored + 50 * pair.states * pair.actions) + STEP_OVERHEAD)
+    return stored + 50 * pair.states * pair.actions
+
+
+def sweep_cost(pair: Comparison, batch: int) -> float:
+    """One sweep through both MDPs with `batch` policies or rewards."""
+    return pair.horizon * (batch * step_cost(pair) + STEP_OVERHEAD)
 
 
 def batch_size(pair: Comparison) -> int:

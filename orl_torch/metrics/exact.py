@@ -1,13 +1,13 @@
 """The errors that can be computed exactly."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import batch_size
 from orl_torch.metrics.comparison import Comparison
-from orl_torch.planning import plan
+from orl_torch.planning import constrained_plan, evaluate, plan
 
 
 @torch.no_grad()
@@ -31,3 +31,23 @@ def task_agnostic_gap(true: MDP, fitted: MDP, rewards: Any) -> float:
     tasks = tasks.flatten(0, -4) if tasks.ndim > 2 else tasks[None, None]
     chunks = tasks.split(batch_size(pair))
     return max(0.0, *(float(pair.gaps(chunk).max()) for chunk in chunks))
+
+
+class ConstrainedGap(NamedTuple):
+    """`suboptimality` can be negative, since a plan that breaks the constraint may earn more."""
+
+    suboptimality: float
+    violation: float
+
+
+@torch.no_grad()
+def constrained_gap(
+    true: MDP, fitted: MDP, utility: Any, threshold: float, per_step: bool = False
+) -> ConstrainedGap:
+    """What the constrained plan of `fitted` truly loses, and by how much it misses `threshold`."""
+    pair = Comparison(true, fitted)
+    best = constrained_plan(pair.unrestricted, utility, threshold, per_step)
+    policy = constrained_plan(pair.fitted, utility, threshold, per_step).policy
+    gained = float(evaluate(pair.true.with_rewards(utility, per_step), policy).value)
+    lost = best.value - float(evaluate(pair.true, policy).value)
+    return ConstrainedGap(lost, max(0.0, threshold - gained))

@@ -1,11 +1,16 @@
-"""Witness rewards for the reward-free gap.
+"""Witness rewards for the reward-free gap, from two searches that take turns.
 
-Under r = phi - discount * P^ phi every action ties in the fitted model, while in truth a pair
-earns discount * (P - P^) phi more. A small bonus then steers the fitted plan to the actions that
-are worst in truth. With both policies held, the gap is linear in phi, which gives the next phi.
+Shaping: under r = phi - discount * P^ phi every action ties in the fitted model, while in truth a
+pair earns discount * (P - P^) phi more. A small bonus steers the fitted plan to the actions that
+are worst in truth. With both policies held the gap is linear in phi, which gives the next phi.
+
+Ascent: where coverage is poor, large gaps need no ties, and gradient steps on the reward find them.
 """
 
 import math
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,61 +22,105 @@ from orl_torch.metrics.comparison import Comparison
 from orl_torch.planning import evaluate, plan
 from orl_torch.planning.sweeps import forward_sweep
 
-ROUNDS = 6
-CANDIDATES = 192
+SHAPED, SHAPING_ROUNDS = 128, 10
 BONUSES = (1e-4, 1e-2, 1e-6, 1e-3)
 """All far above rounding error, so that every correct planner takes the same actions."""
 
+ASCENTS, ASCENT_STEPS = 16, 24
+JITTER = 1e-4
+"""Noise that keeps rewards at the ends of [0, 1] from tying."""
+
 
 class RewardSearch:
-    """Searches rewards in [0, 1]: stationary ones, or per step if a kernel is."""
+    """Searches rewards [B, T, S, A] in [0, 1]: stationary ones, or per step if a kernel is."""
 
     def __init__(self, pair: Comparison) -> None:
         self.pair, self.steps = pair, pair.horizon if pair.per_step else 1
         self.generator = pair.generator()
         self.best_gap, self.best_reward = -math.inf, pair.zeros()
 
-    def run(self, budget: Budget) -> Tensor:
+    def run(self, budget: Budget, guesses: Any = None) -> Tensor:
         """The best reward found: [S, A], or [H, S, A] if per step."""
-        pair = self.pair
         self._score(self._rand(1))
-        for number in torch.arange(CANDIDATES).split(batch_size(pair)):
-            if not self._climb(number.to(pair.true.device), budget):
+        if guesses is not None:
+            self._try(self.pair.true.with_rewards(guesses).rewards)
+        # Each search yields the cost of its next round before it runs that round.
+        for costs in zip_longest(self._shaping(), self._ascent(), fillvalue=0.0):
+            if not budget.spend(sum(costs)):
                 break
-        return self.best_reward if pair.per_step else self.best_reward[0]
+        return self.best_reward if self.pair.per_step else self.best_reward[0]
+
+    def _try(self, guesses: Tensor) -> None:
+        tasks = guesses.flatten(0, -4) if guesses.ndim > 2 else guesses[None, None]
+        tasks = tasks[((tasks >= 0) & (tasks <= 1)).flatten(1).all(1)]
+        if len(tasks) and tasks.shape[1] <= self.steps:
+            for chunk in tasks.expand(-1, self.steps, -1, -1).split(batch_size(self.pair)):
+                self._score(chunk)
+
+    def _batches(self, candidates: int) -> tuple[Tensor, ...]:
+        number = torch.arange(candidates, device=self.pair.true.device)
+        batches: tuple[Tensor, ...] = number.view(-1, 1, 1, 1).split(
+            max(1, batch_size(self.pair) // 8)
+        )
+        return batches
 
     def _rand(self, batch: int) -> Tensor:
         return self.pair.rand(
             self.generator, batch, self.steps, self.pair.states, self.pair.actions
         )
 
-    def _climb(self, number: Tensor, budget: Budget) -> bool:
-        """Improve one batch of potentials. False once out of budget."""
-        noise = self._rand(len(number))
-        bonus = noise.new_tensor(BONUSES)[number // 2 % len(BONUSES)].view(-1, 1, 1, 1)
-        lift = (number % 2).view(-1, 1, 1, 1)
-        for round_ in range(ROUNDS + 1):
-            if not budget.spend(8 * sweep_cost(self.pair, len(number))):
-                return False
-            if round_ == 0:  # plain rewards find the large gaps that poor coverage leaves
-                self._score(0.99 * noise.round() + 0.01 * self._rand(len(number)))
-                potential = noise[..., 0].round()
-            else:
-                reward = self._steer(self._shaped(potential), bonus, lift, noise)
-                potential = self._next_potential(*self._score(reward))
-        return True
+    def _score(self, reward: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Keep the best of `reward`. Gives the true and the fitted plan, and their worst start."""
+        true = self.pair.unrestricted.with_rewards(reward)
+        best, chosen = plan(true), plan(self.pair.fitted.with_rewards(reward)).policy
+        gap, start = (best.v[:, 0] - evaluate(true, chosen).v[:, 0]).max(-1)
+        if gap.max() > self.best_gap:
+            self.best_gap, self.best_reward = float(gap.max()), reward[gap.argmax()].clone()
+        return best.policy, chosen, one_hot(start, self.pair.states).to(reward)
+
+    def _ascent(self) -> Iterator[float]:
+        for number in self._batches(ASCENTS):
+            noise = self._rand(len(number))
+            reward, momentum = noise, torch.zeros_like(noise)
+            for rate in torch.logspace(-0.4, -1.7, ASCENT_STEPS).tolist():
+                yield 6 * sweep_cost(self.pair, len(number))
+                start = self._score(reward.lerp(noise, JITTER))[2]
+                slope = self._soft_slope(reward, start, temperature=rate / 4)
+                momentum = momentum / 2 + slope / (slope.abs().mean((1, 2, 3), True) + 1e-300)
+                reward = (reward + rate * momentum.clamp(-1, 1)).clamp(0, 1)
+
+    def _soft_slope(self, reward: Tensor, start: Tensor, temperature: float) -> Tensor:
+        """The gradient of the gap when the fitted plan is softened, which lets it respond."""
+        with torch.enable_grad():
+            reward = reward.clone().requires_grad_()
+            true = self.pair.unrestricted.with_rewards(reward)
+            chosen = plan(self.pair.fitted.with_rewards(reward), temperature).policy
+            gap = (plan(true).v[:, 0] - evaluate(true, chosen).v[:, 0]) * start
+            return torch.autograd.grad(gap.sum(), reward)[0]
+
+    def _shaping(self) -> Iterator[float]:
+        for number in self._batches(SHAPED):
+            noise = self._rand(len(number))
+            bonus, lift = noise.new_tensor(BONUSES)[number // 2 % len(BONUSES)], number % 2
+            potential = noise[..., 0].round()
+            for round_ in range(SHAPING_ROUNDS):
+                yield 8 * sweep_cost(self.pair, len(number))
+                gains = self._gains(*self._score(self._steer(potential, bonus, lift, noise)))
+                coarse = round_ < SHAPING_ROUNDS // 3
+                potential = (gains > 0).to(gains) if coarse else self._refine(potential, gains)
 
     def _shaped(self, potential: Tensor) -> Tensor:
-        """The tying reward [B, T, S, A] of `potential` [B, T, S], moved to start at zero."""
-        fitted = self.pair.fitted
+        """The tying reward of `potential` [B, T, S]; NaN at the pairs that are never used."""
+        fitted, live = self.pair.fitted, self.pair.true.live
         potential = potential.masked_fill(fitted.terminal, 0)
         later = pad(potential[:, 1:], (0, 0, 0, 1)) if self.pair.per_step else potential
         reward = potential.unsqueeze(-1) - fitted.discount * fitted.kernel.expect(later)
-        return self._used(reward - self._used(reward, math.inf).amin((-2, -1), keepdim=True), 0)
+        return reward.masked_fill(~live.reshape(-1, *live.shape[-2:]).any(0), math.nan)
 
-    def _steer(self, reward: Tensor, bonus: Tensor, lift: Tensor, noise: Tensor) -> Tensor:
-        """`reward` with the truly worst actions just ahead in the fitted model, within [0, 1]."""
-        pair, steps = self.pair, self.steps
+    def _steer(self, potential: Tensor, bonus: Tensor, lift: Tensor, noise: Tensor) -> Tensor:
+        """The tying reward within [0, 1], with the truly worst actions just ahead."""
+        pair, steps, reward = self.pair, self.steps, self._shaped(potential)
+        reward = (reward - reward.nan_to_num(math.inf).amin((-2, -1), keepdim=True)).nan_to_num(0)
         worst = plan(pair.true.with_rewards(-reward)).policy[:, :steps]
         # Where episodes end early, moving the reward up broke the ties. Advantages restore them.
         fitted = plan(pair.fitted.with_rewards(reward))
@@ -79,30 +128,32 @@ class RewardSearch:
         reward = reward + lift * behind.clamp(min=0) + bonus * (worst + 0.1 * noise)
         return reward / reward.amax((1, 2, 3), keepdim=True)
 
-    def _used(self, reward: Tensor, fill: float) -> Tensor:
-        live = self.pair.true.live.reshape(-1, *reward.shape[-2:])
-        return reward.masked_fill(~live.any(0), fill)
-
-    def _score(self, reward: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Keep the best of `reward` [B, T, S, A]. Gives both plans and their worst start [B]."""
-        true = self.pair.unrestricted.with_rewards(reward)
-        best, chosen = plan(true), plan(self.pair.fitted.with_rewards(reward)).policy
-        gap, start = (best.v[:, 0] - evaluate(true, chosen).v[:, 0]).max(-1)
-        if gap.max() > self.best_gap:
-            self.best_gap, self.best_reward = float(gap.max()), reward[gap.argmax()].clone()
-        return best.policy, chosen, start
-
-    def _next_potential(self, best: Tensor, chosen: Tensor, start: Tensor) -> Tensor:
-        """One wherever a higher potential widens the gap between the two policies [B, T, S]."""
-        true, fitted = self.pair.true, self.pair.fitted
-        inflow = one_hot(start, true.states).to(best).unsqueeze(1)
+    def _gains(self, best: Tensor, chosen: Tensor, start: Tensor) -> Tensor:
+        """The slope [B, T, S] in the potential of the gap between two policies."""
+        true, inflow = self.pair.true, start.unsqueeze(1)
 
         def visits(policy: Tensor) -> Tensor:
             return forward_sweep(true, lambda h: at_step(policy, h), inflow, true.discount)[1]
 
         surplus = visits(best) - visits(chosen)
-        if not self.pair.per_step:
-            surplus = surplus.sum(1, keepdim=True)
-        arrivals = true.discount * fitted.kernel.push(surplus)
+        return self._pull(surplus if self.pair.per_step else surplus.sum(1, keepdim=True))
+
+    def _pull(self, weights: Tensor) -> Tensor:
+        """The slope in the potential of `weights` . its tying reward."""
+        fitted = self.pair.fitted
+        arrivals = fitted.discount * fitted.kernel.push(weights)
         earlier = pad(arrivals[:, :-1], (0, 0, 1, 0)) if self.pair.per_step else arrivals
-        return (surplus.sum(-1) > earlier).to(best)
+        return (weights.sum(-1) - earlier).masked_fill(fitted.terminal, 0)
+
+    def _refine(self, potential: Tensor, gains: Tensor) -> Tensor:
+        """Climb the gap over the reward's range, since the reward is scaled to fit in [0, 1]."""
+        for _ in range(max(8, 2 * self.pair.horizon // self.steps)):
+            reward = self._shaped(potential).flatten(2)
+            top, bottom = (40 * side * reward for side in (1, -1))
+            ends = top.nan_to_num(-1e9).softmax(-1) - bottom.nan_to_num(-1e9).softmax(-1)
+            span = (ends * reward.nan_to_num(0)).sum(-1, keepdim=True).clamp(min=1e-3)
+            gap = (gains * potential).sum(-1, keepdim=True).abs()
+            slope = gains - gap / span * self._pull(ends.view(*potential.shape, -1))
+            potential = potential + 0.03 * slope / (slope.abs().amax(-1, keepdim=True) + 1e-300)
+            potential = potential / span.sqrt()
+        return potential

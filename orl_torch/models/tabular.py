@@ -7,7 +7,7 @@ from torch import Tensor
 
 from orl_torch.checks import check_choice
 from orl_torch.data import Log, Transitions
-from orl_torch.kernels import Kernel, LowRankKernel, SharedRowKernel, SparseKernel, SumKernel
+from orl_torch.kernels import Kernel, LowRankKernel, ScaledKernel, SparseKernel, SumKernel
 from orl_torch.kernels.axes import find, ravel
 from orl_torch.models.base import TransitionModel
 from orl_torch.models.simplex import Simplex, row_totals
@@ -84,7 +84,7 @@ class TabularModel(TransitionModel):
         by_state = SparseKernel(keys[moved], shares[moved], (states, 1, states))
         overall = arrivals[:states].unsqueeze(0) / times.sum().clamp(min=1)
         new_state = empty * (departures == 0).unsqueeze(-1)
-        return [SharedRowKernel(empty, by_state), LowRankKernel(new_state.unsqueeze(-1), overall)]
+        return [ScaledKernel(empty, by_state), LowRankKernel(new_state.unsqueeze(-1), overall)]
 
     def _unvisited_rewards(self) -> Tensor:
         pooled = super()._unvisited_rewards()

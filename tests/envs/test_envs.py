@@ -110,3 +110,22 @@ def test_npz(tmp_path):
         np.savez(path, **arrays, **extra)
         with pytest.raises(orl.InputError, match=f"mine.npz: .*{message}"):
             envs.from_npz(path)
+
+
+def test_the_hard_instances_have_their_closed_form_optima():
+    H, tau = 6, 0.1
+    entered = [(1 - 1 / H) ** h / H for h in range(H)]  # a bandit state, at each step
+    per_step = (0.5 + tau) * sum(entered[:-1]) * (H + 1)
+    stationary = (0.5 + tau) * sum(p * (H - 1 - h) for h, p in enumerate(entered))
+    assert orl.plan(envs.hard_per_step(2 * H, tau=tau).mdp).value == pytest.approx(per_step)
+    assert orl.plan(envs.hard_coverage(2 * H + 2, tau=tau).mdp).value == pytest.approx(per_step)
+    assert orl.plan(envs.hard_stationary(H, tau=tau).mdp).value == pytest.approx(stationary)
+
+
+@pytest.mark.parametrize("d_m", [0.001, 0.05])
+def test_the_gated_instance_has_the_chosen_coverage(d_m):
+    env = envs.hard_coverage(d_m=d_m)
+    found = orl.theory.minimal_occupancy(env.mdp, env.behavior, per_step=True, rewarded=True)
+    assert found == pytest.approx(d_m)
+    with pytest.raises(orl.InputError, match="d_m must be"):
+        envs.hard_coverage(d_m=0.5)

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import orl_torch as orl
 
-SMALL = ("episodes=40", "horizon=4", "budget=1e7")
+SMALL = ("episodes=40", "horizon=6", "budget=1e7")
 ENV_TAGS = {
     *("fit/nll", "fit/count_error", "fit/mean_tv", "truth/optimal_value", "truth/behavior_value"),
     *("plugin/suboptimality", "ope/pointwise_error", "task_agnostic/gap"),
@@ -39,7 +39,7 @@ def test_a_run_fills_its_folder_and_tensorboard(results, capfd):
     assert set(events.Tags()["images"]) == {"coverage", "model_error"}
     assert events.PluginTagToContent("custom_scalars")
     assert events.PluginTagToContent("hparams")
-    assert len(table("out/policy.csv")) == 4 * 20
+    assert len(table("out/policy.csv")) == 6 * 20
     printed = capfd.readouterr()
     assert printed.err == ""
     assert printed.out.count("plugin/suboptimality") == 1
@@ -47,8 +47,8 @@ def test_a_run_fills_its_folder_and_tensorboard(results, capfd):
 
 def test_the_metrics_are_those_of_the_checkpoint(results):
     metrics = results(*SMALL)
-    true = orl.envs.random_mdp(4).mdp
-    fitted = orl.load("out").mdp(4, true.rewards)
+    true = orl.envs.random_mdp(6).mdp
+    fitted = orl.load("out").mdp(6, true.rewards)
     assert metrics["plugin/suboptimality"] == orl.suboptimality(true, fitted)
     assert metrics["truth/optimal_value"] == orl.plan(true).value
     distance = (true.kernel.to_dense() - fitted.kernel.to_dense()).abs().sum(-1).mean() / 2

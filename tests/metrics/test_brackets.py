@@ -1,52 +1,123 @@
+import os
+
 import numpy as np
 import pytest
 import scipy.optimize
 import torch
 
 import orl_torch as orl
+from orl_torch.metrics import box_ceilings, pair_ceilings
+from orl_torch.metrics.budget import Budget
+from orl_torch.metrics.classes import PolicyClass
+from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.mixtures import best_mixture, mixture_ceiling
+from orl_torch.metrics.policy_search import PolicySearch
+from orl_torch.metrics.transport import transport
 
 import cases
 import oracles
 from oracles import Table, numpy
 
 ROUNDING = 1e-10
+SEEDS = range(int(os.environ.get("ORL_INSTANCES", 40)))
+SIZES = [(3, 2, 3), (2, 2, 5), (3, 3, 2), (2, 3, 3), (4, 2, 3), (3, 2, 1)]
 
 
 def instance(seed, device):
-    true, fitted = (mdp.to(device) for mdp in cases.true_and_fitted(seed))
+    sizes = dict(zip(("states", "actions", "horizon"), SIZES[seed % len(SIZES)], strict=True))
+    true, fitted = (mdp.to(device) for mdp in cases.true_and_fitted(seed, **sizes))
     return true, fitted, Table(true), Table(fitted)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_global_bracket_holds_the_enumerated_supremum(seed, device):
+def policy_ceilings(true, fitted, eps_opt=None):
+    pair = Comparison(true, fitted)
+    policies = PolicyClass(pair, eps_opt)
+    pairwise = [pair_ceilings.policy_ceiling(pair, policies, sweeps) for sweeps in (0, 8)]
+    return [box_ceilings.policy_ceiling(pair, policies), *pairwise]
+
+
+def reward_ceilings(true, fitted):
+    pair = Comparison(true, fitted)
+    pairwise = [pair_ceilings.reward_ceiling(pair, sweeps) for sweeps in (0, 8)]
+    return [box_ceilings.reward_ceiling(pair), *pairwise]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_global_bracket_closes_on_the_enumerated_supremum(seed, device):
     true, fitted, T, F = instance(seed, device)
     lower, upper, witness = orl.global_uniform_error(true, fitted)
-    assert lower - ROUNDING <= oracles.global_error(T, F) <= upper + ROUNDING
-    assert oracles.policy_errors(T, F, numpy(witness)) == pytest.approx(lower, abs=ROUNDING)
+    supremum = oracles.global_error(T, F)
+    assert (lower, upper) == pytest.approx((supremum, supremum), abs=ROUNDING)
+    assert orl.pointwise_error(true, fitted, witness) == pytest.approx(lower, abs=ROUNDING)
+    assert supremum <= min(policy_ceilings(true, fitted)) + ROUNDING
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_local_witness_is_a_member_and_no_member_beats_the_ceiling(seed, device):
+def test_the_search_alone_is_nearly_always_exact():
+    found = []
+    for seed in range(30):
+        true, fitted, T, F = instance(seed, "cpu")
+        witness = PolicySearch(Comparison(true, fitted)).run(Budget(1e10))
+        found.append(oracles.policy_errors(T, F, numpy(witness)) - oracles.global_error(T, F))
+    assert np.isclose(found, 0).mean() > 0.9
+
+
+def test_a_million_policies_are_enumerated():
+    true, fitted = sampled(30, horizon=11, states=2, actions=2)
+    lower, upper, _ = orl.global_uniform_error(true, fitted)
+    assert lower == upper >= orl.global_uniform_error(true, fitted, budget=1e8).lower - ROUNDING
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_local_witness_is_a_member_and_no_member_beats_a_ceiling(seed, device):
     true, fitted, T, F = instance(seed, device)
-    eps_opt = [0.02, 0.1, 0.4][seed % 3] * np.abs(T.r).max()
+    eps_opt = [0.02, 0.1, 0.4, 0.005, 1][seed % 5] * np.abs(T.r).max()
     lower, upper, witness = orl.local_uniform_error(true, fitted, eps_opt)
     assert oracles.distance_from_optimal(F, numpy(fitted.as_policy(witness))) <= eps_opt
     assert oracles.policy_errors(T, F, numpy(witness)) == pytest.approx(lower, abs=ROUNDING)
     found = oracles.local_error_by_search(T, F, eps_opt, np.random.default_rng(seed))
-    assert found <= upper + ROUNDING
+    assert max(found, lower) <= min(upper, *policy_ceilings(true, fitted, eps_opt)) + ROUNDING
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_reward_witness_is_attained_and_no_reward_beats_the_ceiling(seed, device):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_reward_witness_is_attained_and_no_reward_beats_a_ceiling(seed, device):
     true, fitted, T, F = instance(seed, device)
     lower, upper, witness = orl.reward_free_gap(true, fitted)
     per_step = max(true.kernel.steps, fitted.kernel.steps) > 1
-    assert witness.shape == ((3, 3, 2) if per_step else (3, 2))
+    assert witness.shape == ((T.H, T.S, T.A) if per_step else (T.S, T.A))
     assert 0 <= witness.min() <= witness.max() <= 1
     assert oracles.gaps(T, F, numpy(witness)) == pytest.approx(lower, abs=ROUNDING)
     found = oracles.reward_free_by_search(T, F, per_step, np.random.default_rng(seed))
-    assert found <= upper + ROUNDING
+    assert max(found, lower) <= min(upper, *reward_ceilings(true, fitted)) + ROUNDING
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_gradient_ascent_on_stochastic_policies_breaks_no_ceiling(seed):
+    true, fitted, T, _ = instance(seed, "cpu")
+    logits = torch.randn(32, T.H, T.S, T.A, generator=torch.Generator().manual_seed(seed)).double()
+    optimizer, eps_opt = torch.optim.Adam([logits.requires_grad_()], 0.3), 0.2 * np.abs(T.r).max()
+    everywhere, nearby = (min(policy_ceilings(true, fitted, eps)) for eps in (None, eps_opt))
+    for _ in range(60):
+        policy = logits.masked_fill(~true.allowed, -torch.inf).softmax(-1)
+        in_truth, in_fit = orl.evaluate(true, policy), orl.evaluate(fitted, policy)
+        error = (in_fit.q - in_truth.q)[:, 0].nan_to_num(0).abs().amax((1, 2))
+        outside = ((orl.plan(fitted).v - in_fit.v).amax((1, 2)) - eps_opt).relu()
+        assert (
+            error <= torch.where(outside > 0, everywhere, error.new_tensor(nearby)) + ROUNDING
+        ).all()
+        optimizer.zero_grad()
+        (torch.linspace(0, 8, 32) * outside - error).sum().backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_transport_costs_at_least_the_optimum_and_comes_close(seed):
+    rng = np.random.default_rng(seed)
+    weights, cost = np.subtract(*rng.dirichlet(np.ones(8), 2)), rng.random((8, 8)) + 1
+    margins = np.vstack([np.kron(np.eye(8), np.ones(8)), np.kron(np.ones(8), np.eye(8))])
+    totals = np.concatenate([weights.clip(0), (-weights).clip(0)])
+    optimum = scipy.optimize.linprog(cost.ravel(), A_eq=margins, b_eq=totals).fun
+    plain, better = (transport(torch.tensor(weights), torch.tensor(cost), n) for n in (0, 8))
+    assert optimum - ROUNDING <= better <= min(plain, 1.06 * optimum)
 
 
 def sampled(samples=1000, **options):
@@ -73,6 +144,14 @@ def test_searches_beat_random_guesses_by_far():
     assert orl.reward_free_gap(true, fitted).lower > 5 * orl.task_agnostic_gap(
         true, fitted, rewards
     )
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_brackets_scale_with_the_rewards(scale):
+    pair = sampled(horizon=6, states=8)
+    scaled = [mdp.with_rewards(scale * mdp.rewards) for mdp in pair]
+    expected = [scale * end for end in orl.local_uniform_error(*pair, 0.2)[:2]]
+    assert orl.local_uniform_error(*scaled, scale * 0.2)[:2] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_perfect_model_has_no_error():

@@ -1,4 +1,4 @@
-"""A kernel in which all actions of a state share one row, each with its own weight."""
+"""Another kernel with a weight on each row."""
 
 from collections.abc import Callable
 
@@ -10,14 +10,18 @@ from orl_torch.kernels.axes import align, at_step
 from orl_torch.kernels.base import Kernel, Sampler
 
 
-class SharedRowKernel(Kernel):
-    """P(. | s, a) = weights[s, a] * rows(. | s), from [..., S, A] and a kernel [..., S, 1, S]."""
+class ScaledKernel(Kernel):
+    """P(. | s, a) = weights[s, a] * rows(. | s, a), with `weights` [..., S, A].
+
+    If `rows` has a single action, all actions of a state share that row.
+    """
 
     def __init__(self, weights: Tensor, rows: Kernel) -> None:
         self.weights, self.rows = as_floats("weights", weights).to(rows.dtype), rows
-        if rows.actions != 1 or self.weights.shape[-2:-1] != (rows.states,):
+        pairs = self.weights.shape[-2:]
+        if len(pairs) < 2 or pairs[0] != rows.states or rows.actions not in (1, pairs[1]):
             raise InputError(
-                "weights and rows must be [..., S, A] and [..., S, 1, S], "
+                "weights and rows must be [..., S, A] and [..., S, A or 1, S], "
                 f"not {list(self.weights.shape)} and {list(rows.shape)}"
             )
         lead = broadcast(weights=self.weights.shape[:-2], rows=rows.shape[:-3])
@@ -39,7 +43,8 @@ class SharedRowKernel(Kernel):
         return weights.sum_to_size(self.weights.shape), *rows
 
     def _row_visits(self, visits: Tensor) -> Tensor:
-        return (visits * self.weights).sum(-1, keepdim=True)
+        scaled = visits * self.weights
+        return scaled.sum_to_size(*scaled.shape[:-1], self.rows.actions)
 
     def entries(self, *index: Tensor) -> Tensor:
         return self.weights[align(index[:-1], self.weights.shape)] * self.rows.entries(*index)
@@ -50,14 +55,14 @@ class SharedRowKernel(Kernel):
     def at(self, step: int) -> Kernel:
         if self.steps == 1:
             return self
-        return SharedRowKernel(at_step(self.weights, step), self.rows.at(step))
+        return ScaledKernel(at_step(self.weights, step), self.rows.at(step))
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
-        return SharedRowKernel(convert(self.weights), self.rows.map(convert))
+        return ScaledKernel(convert(self.weights), self.rows.map(convert))
 
     def sampler(self) -> Sampler:
-        successor = self.rows.sampler()
-        return lambda rows, generator: successor(rows // self.actions, generator)
+        successor, sharing = self.rows.sampler(), self.actions // self.rows.actions
+        return lambda rows, generator: successor(rows // sharing, generator)
 
     def check(self, name: str, signed: bool = False) -> None:
         check_entries(f"{name}.weights", self.weights, signed)

@@ -1,0 +1,129 @@
+"""Proved ceilings from bounds on V(s) - V(t) for every two states. See docs/proofs.md.
+
+A box around V grows with the horizon, but differences stay small in an MDP that mixes. These
+bounds compare every two rows, so they are for small MDPs and use full tables. State S is a sink
+of value zero that takes the lost mass.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from orl_torch.kernels.axes import at_step
+from orl_torch.mdp import MDP
+from orl_torch.metrics.budget import STEP_OVERHEAD
+from orl_torch.metrics.classes import PolicyClass
+from orl_torch.metrics.comparison import Comparison
+from orl_torch.metrics.transport import transport
+
+MAX_NUMBERS = 2**24
+
+
+def cost(pair: Comparison, sweeps: int) -> float:
+    """The work of either ceiling."""
+    points = pair.states + 1
+    numbers = (points * pair.actions) ** 2 * points
+    work = pair.horizon * (sweeps + 3) * (numbers * (points + 20) + STEP_OVERHEAD)
+    return work if numbers <= MAX_NUMBERS else math.inf
+
+
+class _Step(NamedTuple):
+    """Rows [S+1, A, S+1] that sum to one, and rewards [S+1, A]. Terminal rows go to the sink."""
+
+    rows: Tensor
+    rewards: Tensor
+
+    @classmethod
+    def of(cls, mdp: MDP, step: int) -> "_Step":
+        shape, ended = (mdp.states, mdp.actions), mdp.terminal.unsqueeze(-1)
+        rows = mdp.kernel.at(step).to_dense().reshape(*shape, -1).masked_fill(ended[..., None], 0)
+        rows = pad(rows, (0, 0, 0, 0, 0, 1))
+        rewards = at_step(mdp.rewards, step).reshape(shape).masked_fill(ended, 0)
+        return cls(
+            torch.cat([rows, 1 - rows.sum(-1, keepdim=True)], -1), pad(rewards, (0, 0, 0, 1))
+        )
+
+
+def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> float:
+    """A bound on max |Q^_1 - Q_1| over `policies`."""
+    points, discount = pair.states + 1, pair.true.discount
+    spreads = [pair.zeros(points, points)] * 2  # of V^, then of V
+    errors = [pair.zeros(points)] * 2  # bounds on V^ - V, then on V - V^
+    for step in reversed(range(pair.horizon)):
+        models = _Step.of(pair.fitted, step), _Step.of(pair.true, step)
+        bounds = []
+        for one, other in ((0, 1), (1, 0)):
+            error, first, second = errors[one], models[one], models[other]
+            across = (error[:, None] + spreads[other]).minimum(spreads[one] + error)
+            common = pad(first.rows.minimum(second.rows)[..., :-1], (0, 1))
+            later = common @ error + transport(first.rows - second.rows, across, sweeps)
+            bounds.append(first.rewards - second.rewards + discount * later)
+        if step > 0:
+            errors = [_largest(policies, bound, step) for bound in bounds]
+            spreads = [
+                _spread(policies, model, spread, discount, step, sweeps)
+                for model, spread in zip(models, spreads, strict=True)
+            ]
+            spreads = _tighten(spreads, errors, pad(policies.fitted_box[:, step], (0, 1)))
+    return float((torch.stack(bounds)[:, :-1] * pair.allowed(0)).max())
+
+
+def _largest(policies: PolicyClass, score: Tensor, step: int) -> Tensor:
+    """`policies.largest` for [..., S+1, A], where all actions of the sink are alike."""
+    states = policies.largest(score[..., :-1, :], step)
+    return torch.cat([states, score[..., -1:, 0]], -1)
+
+
+def _spread(
+    policies: PolicyClass, model: _Step, later: Tensor, discount: float, step: int, sweeps: int
+) -> Tensor:
+    """Bounds [S+1, S+1] on V(s) - V(t) at `step`, from those at the next step."""
+    gaps = _between(model.rewards) + discount * transport(_between(model.rows), later, sweeps)
+    over_second = _largest(policies, gaps, step).permute(2, 0, 1)
+    return _largest(policies, over_second, step).T.clone().fill_diagonal_(0)
+
+
+def _between(table: Tensor) -> Tensor:
+    """table[s, a] - table[t, b]: [S+1, A, ...] to [S+1, A, S+1, A, ...]."""
+    return table[:, :, None, None] - table
+
+
+def _tighten(spreads: list[Tensor], errors: list[Tensor], box: Tensor) -> list[Tensor]:
+    """Each model's differences are also bounded through the other's, and through a third state."""
+    fitted = spreads[0].minimum(box[0][:, None] + box[1])
+    true = spreads[1].minimum(errors[1][:, None] + fitted + errors[0])
+    fitted = fitted.minimum(errors[0][:, None] + true + errors[1])
+    return [_shortcut(fitted), _shortcut(true)]
+
+
+def _shortcut(spread: Tensor) -> Tensor:
+    return (spread[:, :, None] + spread).amin(1)
+
+
+def reward_ceiling(pair: Comparison, sweeps: int) -> float:
+    """A bound on the suboptimality of the fitted plan, over all rewards in [0, 1].
+
+    `regret[s, t]` bounds (V* - V^*)(s) + (V^* - V^pi)(t); its diagonal is the suboptimality.
+    """
+    points, discount = pair.states + 1, pair.true.discount
+    spread, regret = pair.zeros(points, points), pair.zeros(points, points)
+    ones = pair.zeros(pair.states, pair.actions) + 1
+    units = pair.true.with_rewards(ones), pair.fitted.with_rewards(ones)
+    for step in reversed(range(pair.horizon)):
+        true, fitted = (_Step.of(mdp, step) for mdp in units)
+        masked = ~pad(pair.allowed(step), (0, 0, 0, 1), value=True)
+        either = masked[:, :, None, None] | masked
+        drift = transport(_between(true.rows - fitted.rows), spread, sweeps)
+        common = true.rows[:, :, None, None].minimum(true.rows)
+        carried = common @ regret.diagonal() + transport(_between(true.rows), regret, sweeps)
+        unpaid = true.rewards - fitted.rewards  # where only one model has ended
+        unpaid = unpaid.clamp(min=0)[:, :, None, None] - unpaid.clamp(max=0)
+        regret = (unpaid + discount * (drift + carried)).masked_fill(either, -math.inf).amax((1, 3))
+        gaps = discount * transport(_between(fitted.rows), spread, sweeps)
+        gaps = gaps.masked_fill(masked, math.inf).amin(3) + fitted.rewards[:, :, None]
+        spread = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1).fill_diagonal_(0)
+        spread = _shortcut(spread)
+    return float(regret.diagonal().max())

@@ -1,0 +1,87 @@
+"""How tight the brackets are, and what they cost. Prints two Markdown tables."""
+
+import statistics
+import time
+
+import torch
+
+import orl_torch as orl
+from orl_torch.metrics import DEFAULT_BUDGET, brackets
+from orl_torch.metrics.budget import Budget
+from orl_torch.metrics.comparison import Comparison
+from orl_torch.metrics.policy_search import PolicySearch
+
+FAMILIES = {"Dirichlet rows": None, "Three successors": 3}
+
+
+def random_pair(successors, seed=0):
+    true = orl.envs.random_mdp(successors=successors, seed=seed).mdp
+    pairs = torch.cartesian_prod(torch.arange(true.states), torch.arange(true.actions))
+    model = orl.TabularModel(true.states, true.actions)
+    return true, model.fit(orl.sample_pairs(true, pairs, 1000, seed)).mdp(20, true.rewards)
+
+
+def sepsis_pair():
+    env = orl.envs.icu_sepsis()
+    true, log = env.mdp, orl.sample(env.mdp, env.behavior, 10_000)
+    kernel = orl.TabularModel(true.states, true.actions).fit(log).kernel()
+    known = {"terminal": true.terminal, "transition_rewards": true.transition_rewards}
+    return true, orl.MDP(kernel, None, true.horizon, **known)
+
+
+def random_policies(true, fitted):
+    generator, shape = torch.Generator().manual_seed(0), (20, true.horizon, true.states)
+    batches = (torch.randint(true.actions, shape, generator=generator) for _ in range(50))
+    return max(orl.pointwise_error(true, fitted, torch.eye(true.actions)[b]) for b in batches)
+
+
+def witness(true, fitted):
+    policy = PolicySearch(Comparison(true, fitted)).run(Budget(DEFAULT_BUDGET))
+    return orl.pointwise_error(true, fitted, policy)
+
+
+def ceiling(true, fitted):
+    return brackets.policy_ceiling(Comparison(true, fitted), None, DEFAULT_BUDGET)
+
+
+def timed(function, *arguments):
+    began = time.perf_counter()
+    return function(*arguments), time.perf_counter() - began
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def compare_methods():
+    row("Global error", "Best of 1,000 random policies", "Witness", "Ceiling", "Simulation lemma")
+    row(*["---"] * 5)
+    pairs = {name: random_pair(successors) for name, successors in FAMILIES.items()}
+    for name, pair in (pairs | {"ICU-Sepsis": sepsis_pair()}).items():
+        methods = (random_policies, witness, ceiling, orl.theory.simulation_lemma)
+        row(name, *("{:.3g} in {:.2f} s".format(*timed(method, *pair)) for method in methods))
+
+
+def ratios():
+    row("Upper over lower", "Global", "Local, ε = 1", "Local, ε = 0.05", "Reward-free")
+    row(*["---"] * 5)
+    calls = [
+        (orl.global_uniform_error,),
+        (orl.local_uniform_error, 1.0),
+        (orl.local_uniform_error, 0.05),
+        (orl.reward_free_gap,),
+    ]
+    for name, successors in FAMILIES.items():
+        pairs, cells = [random_pair(successors, seed) for seed in range(15)], []
+        for function, *options in calls:
+            found, seconds = zip(*(timed(function, *pair, *options) for pair in pairs), strict=True)
+            ratio = statistics.median(bracket.upper / bracket.lower for bracket in found)
+            cells.append(f"{ratio:.1f} in {statistics.median(seconds):.1f} s")
+        row(name, *cells)
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        compare_methods()
+        print()
+        ratios()

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import scipy.optimize
+
+import orl_torch as orl
+
+import cases
+from oracles import Table, numpy
+
+
+def linear_program(table, utility, threshold):
+    """The optimum over occupancies [H, S, A]."""
+    H, S, A = table.H, table.S, table.A
+    flow = np.zeros((H, S, H, S, A))
+    for h in range(H):
+        flow[h, range(S), h, range(S)] = 1
+        if h:
+            flow[h, :, h - 1] = -table.P[h - 1].transpose(2, 0, 1) * table.alive[:, None]
+    weight = table.discount ** np.arange(H)[:, None, None] * table.alive[:, None]
+    result = scipy.optimize.linprog(
+        -(weight * table.r).ravel(),
+        [-(weight * utility).ravel()],
+        [-threshold],
+        flow.reshape(H * S, -1),
+        np.pad(table.initial, (0, (H - 1) * S)),
+        bounds=[(0, None if allowed else 0) for allowed in table.allowed.ravel()],
+        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+    )
+    return -result.fun
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_constrained_plans_match_a_linear_program(seed, device):
+    mdp, rng = (
+        cases.mdp(seed, states=6, actions=3, horizon=7).to(device),
+        np.random.default_rng(seed),
+    )
+    utility = rng.standard_normal((6, 3)).round(seed % 3)  # whole numbers make ties
+    useful = mdp.with_rewards(utility)
+    free, most = orl.evaluate(useful, orl.plan(mdp).policy).value, orl.plan(useful).value
+    threshold = float(free.lerp(most, [-0.1, 0.2, 0.6, 0.99][seed % 4]))
+    best, table = orl.constrained_plan(mdp, utility, threshold), Table(mdp)
+    policy = numpy(best.policy)
+    assert best.value == pytest.approx(linear_program(table, utility, threshold), abs=1e-8)
+    assert table.v(policy)[0] @ table.initial == pytest.approx(best.value, abs=1e-10)
+    assert Table(useful).v(policy)[0] @ table.initial >= threshold - 1e-10
+
+
+BANDIT = orl.MDP(np.ones((1, 3, 1)), [[1, 0, 0.2]], 1)
+
+
+def test_the_plan_mixes_where_it_must_and_reaches_the_boundary():
+    best = orl.constrained_plan(BANDIT, [[0, 1, 1]], 0.25)
+    assert best.policy.flatten().tolist() == pytest.approx([0.75, 0, 0.25])
+    assert best[1:] == pytest.approx((0.8, 0.25, 0.8))
+    assert orl.constrained_plan(BANDIT, [[0, 1, 1]], 1).policy.flatten().tolist() == [0, 0, 1]
+
+
+def test_an_infeasible_threshold_is_named():
+    with pytest.raises(orl.InfeasibleError, match=r"threshold 1\.5: the most is 1$"):
+        orl.constrained_plan(BANDIT, [[0, 1, 1]], 1.5)
+
+
+def test_true_suboptimality_and_violation():
+    def coin(chance):  # action 1 reaches the useful state 1 with this chance; action 0 pays
+        rows = [[[1, 0], [1 - chance, chance]], [[0, 1], [0, 1]]]
+        return orl.MDP(rows, [[[1, 0], [0, 0]], [[0, 0], [0, 0]]], 2, [1, 0], per_step=True)
+
+    utility = [[0, 0], [1, 1]]
+    assert orl.constrained_gap(coin(0.5), coin(1), utility, 0.4) == pytest.approx((-0.4, 0.2))
+    assert orl.constrained_gap(coin(1), coin(0.5), utility, 0.4) == pytest.approx((0.4, 0))
