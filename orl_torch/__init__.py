@@ -45,6 +45,7 @@ from orl_torch.models import (
     load,
     save,
 )
+from orl_torch.offline import Estimate, Learned, estimate, learn
 from orl_torch.planning import (
     InfeasibleError,
     Solution,
@@ -60,9 +61,11 @@ __all__ = [
     "AnchorModel",
     "Bracket",
     "DenseKernel",
+    "Estimate",
     "InfeasibleError",
     "InputError",
     "Kernel",
+    "Learned",
     "Log",
     "LowRankKernel",
     "Multiplicative",
@@ -78,9 +81,11 @@ __all__ = [
     "constrained_plan",
     "convex_weights",
     "envs",
+    "estimate",
     "evaluate",
     "find_anchors",
     "global_uniform_error",
+    "learn",
     "load",
     "local_uniform_error",
     "occupancy",

@@ -115,11 +115,11 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def check_size(what: str, **axes: int) -> None:
-    """Refuse, before it is allocated, an array with more than `MAX_NUMBERS` entries."""
-    if math.prod(axes.values()) > MAX_NUMBERS:
+def check_size(what: str, limit: int = MAX_NUMBERS, /, **axes: int) -> None:
+    """Refuse, before it is allocated, an array with more than `limit` entries."""
+    if math.prod(axes.values()) > limit:
         sizes = " x ".join(f"{size:,} {axis.replace('_', ' ')}" for axis, size in axes.items())
-        raise InputError(f"{what} would hold {sizes}, past the limit of {MAX_NUMBERS:,} numbers")
+        raise InputError(f"{what} would hold {sizes}, past the limit of {limit:,} numbers")
 
 
 def broadcast(**shapes: Sequence[int]) -> torch.Size:

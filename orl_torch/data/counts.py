@@ -12,7 +12,7 @@ from orl_torch.kernels.axes import ravel
 
 
 class Transitions(NamedTuple):
-    """Distinct transitions [N], in sorted order, and how often each was seen.
+    """Distinct transitions [N], in sorted order, and their summed `outcome_weights`.
 
     `outcome` is the next state, or S where the episode ended outside any terminal state.
     `step` is 0 throughout when steps are pooled.
@@ -27,6 +27,9 @@ class Transitions(NamedTuple):
     def select(self, rows: Tensor | slice) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
+    def to(self, device: torch.device) -> "Transitions":
+        return Transitions(*(column.to(device) for column in self))
+
     def split(self, size: int) -> list["Transitions"]:
         return [self.select(slice(i, i + size)) for i in range(0, max(1, len(self.times)), size)]
 
@@ -35,7 +38,8 @@ class Counts(NamedTuple):
     """A log's sufficient statistics.
 
     Attributes:
-        transitions: [5, N], the columns of `Transitions`.
+        transitions: [4, N], the index columns of `Transitions`.
+        times: [N], its last column.
         pairs: [3, M], the step, state and action of each pair that was taken.
         visits: [M], the rows of each pair, whether or not they show an outcome.
         reward_sums: [M], or empty for a reward-free log.
@@ -44,6 +48,7 @@ class Counts(NamedTuple):
     """
 
     transitions: Tensor
+    times: Tensor
     pairs: Tensor
     visits: Tensor
     reward_sums: Tensor
@@ -54,7 +59,7 @@ class Counts(NamedTuple):
 def count(log: Log, per_step: bool = False) -> Counts:
     """Count `log`, over all steps together or for each step."""
     terminal = _terminal_states(log)
-    transitions = torch.stack(tally(log, terminal, per_step))
+    *index, times = tally(log, terminal, per_step)
     shape, keys = _pair_keys(log, per_step)
     keys, slot, visits = keys.unique(return_inverse=True, return_counts=True)
     sums = torch.zeros(0, dtype=torch.float64, device=keys.device)
@@ -62,7 +67,7 @@ def count(log: Log, per_step: bool = False) -> Counts:
         sums = sums.new_zeros(len(keys)).scatter_add_(0, slot, log.reward.double())
     pairs = torch.stack(torch.unravel_index(keys, shape))
     starts = log.state[log.is_first].bincount(minlength=len(terminal))
-    return Counts(transitions, pairs, visits, sums, starts, terminal)
+    return Counts(torch.stack(index), times, pairs, visits, sums, starts, terminal)
 
 
 def tally(log: Log, terminal: Tensor, per_step: bool = False) -> Transitions:
@@ -70,9 +75,30 @@ def tally(log: Log, terminal: Tensor, per_step: bool = False) -> Transitions:
     states, unseen = len(terminal), log.next_state == NO_STATE
     ended = log.terminated & (unseen | ~terminal.to(unseen.device)[log.next_state])
     shape, keys = _pair_keys(log, per_step)
+    shown, weights = ended | ~unseen, outcome_weights(log, keys)
     keys = keys * (states + 1) + torch.where(ended, states, log.next_state)
-    keys, times = keys[ended | ~unseen].unique(return_counts=True)
+    keys, slot = keys[shown].unique(return_inverse=True)
+    times = weights.new_zeros(len(keys)).scatter_add_(0, slot, weights[shown])
     return Transitions._make((*torch.unravel_index(keys, (*shape, states + 1)), times))
+
+
+def outcome_weights(log: Log, pair: Tensor) -> Tensor:
+    """How much each row [N] says about what follows its `pair`: one, or zero if it shows nothing.
+
+    A row without a next state still shows that the episode went on. Leaving it out would make
+    ending look likelier than it is, so the pair's other rows are reweighted to make up for it.
+    """
+    hidden = (log.next_state == NO_STATE) & ~log.terminated
+    if not (hidden.any() and log.terminated.any()):
+        return (~hidden).double()
+    slot = pair.unique(return_inverse=True)[1]
+    went_on = ~log.terminated & ~hidden
+    ends, moves, unknown = (
+        slot.bincount(x.double())[slot] for x in (log.terminated, went_on, hidden)
+    )
+    shown, rows = ends + moves, ends + moves + unknown
+    moved = (moves + unknown) * shown / (moves * rows)
+    return torch.where(went_on, moved, log.terminated * shown / rows)
 
 
 def _pair_keys(log: Log, per_step: bool) -> tuple[tuple[int, ...], Tensor]:

@@ -33,7 +33,7 @@ class Learner(LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.data, self.recipe, self.loss, self.seed = model, data, recipe, loss, seed
-        self.batch_mass = int(data.training.times.sum()) / len(data)
+        self.batch_mass = float(data.training.times.sum()) / len(data)
         self.epoch, self.best_epoch, self.best_nll = 0, 0, math.inf
         self.best_state: dict[str, Tensor] = {}
         self.optimizer_state: dict[int, Any] = {}
@@ -72,7 +72,7 @@ class Learner(LightningModule):
     @torch.no_grad()
     def on_train_epoch_end(self) -> None:
         self.epoch += 1
-        watched = Transitions._make(column.to(self.device) for column in self.data.monitored)
+        watched = self.data.monitored.to(self.device)
         nll = self.trainer.strategy.broadcast(float(self.model.eval().nll(watched)))
         if math.isnan(nll):
             raise InputError(f"training diverged in epoch {self.epoch}: lower the learning rate")

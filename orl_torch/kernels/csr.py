@@ -37,13 +37,18 @@ class SparseMatrix:
 
     def sampled_outer(self, left: Tensor, right: Tensor) -> Tensor:
         """`left.T @ right` at the stored entries only, from [B, rows] and [B, columns]."""
-        chunk = max(1, _GATHERED_AT_ONCE // len(left))
-        left, right = left.T, right.T.contiguous()
-        total = left.new_empty(len(self.values))
-        for start in range(0, len(total), chunk):
-            part = slice(start, start + chunk)
-            total[part] = (left[self.rows[part]] * right[self.columns[part]]).sum(-1)
-        return total
+        return sampled_outer(left, right, self.rows, self.columns)
+
+
+def sampled_outer(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`(left.T @ right)[rows, columns]`, without the full product."""
+    chunk = max(1, _GATHERED_AT_ONCE // len(left))
+    left, right = left.T, right.T.contiguous()
+    total = left.new_empty(len(rows))
+    for start in range(0, len(total), chunk):
+        part = slice(start, start + chunk)
+        total[part] = (left[rows[part]] * right[columns[part]]).sum(-1)
+    return total
 
 
 def _compress(rows: Tensor, columns: Tensor, values: Tensor, size: tuple[int, int]) -> Tensor:

@@ -25,7 +25,7 @@ class TransitionModel(Resizable, ABC):
         self.state_labels = as_labels("states", states)
         self.action_labels = as_labels("actions", actions)
         self.per_step = per_step
-        dtypes = {"reward_sums": torch.float64, "terminal": torch.bool}
+        dtypes = {"times": torch.float64, "reward_sums": torch.float64, "terminal": torch.bool}
         for name in Counts._fields:
             self.register_buffer(name, torch.zeros(0, dtype=dtypes.get(name, torch.int64)))
 
@@ -71,7 +71,7 @@ class TransitionModel(Resizable, ABC):
     @property
     def seen(self) -> Transitions:
         """The distinct transitions of that log."""
-        return Transitions._make(self.counts.transitions)
+        return Transitions._make((*self.counts.transitions, self.counts.times))
 
     def observe(self, log: Log, logits: bool = False) -> Self:
         """Count `log` and restart the parameters, ready for training on `seen`."""
@@ -88,7 +88,7 @@ class TransitionModel(Resizable, ABC):
         """The distinct transitions of any `log`, in this model's terms."""
         log = log.relabel(self.state_labels, self.action_labels)
         found = tally(log, self.counts.terminal, self.per_step)
-        return Transitions._make(column.to(self.device) for column in found)
+        return found._replace(times=found.times.to(self.dtype)).to(self.device)
 
     def forward(self, batch: Transitions) -> Tensor:
         """The negative log-likelihood of `batch`, summed over its transitions."""

@@ -61,30 +61,44 @@ class TabularModel(TransitionModel):
 
     def kernel(self, horizon: int | None = None) -> Kernel:
         """Sparse counts plus the fill. Terminal states have empty rows."""
+        return self.shrunk_kernel(0.0, horizon)
+
+    def shrunk_kernel(self, strength: float, horizon: int | None = None) -> Kernel:
+        """The kernel if every pair had `strength` more rows, spread like its fill."""
         seen, steps = self.seen, self._steps(horizon)
         shape = (steps, self.states, self.actions, self.states)
         kept = (seen.outcome < self.states) & (seen.step < steps)
-        keys = ravel(seen.select(kept)[:4], shape)
-        counted = SparseKernel(keys, self.table()[kept], shape if self.per_step else shape[1:])
-        empty = ~self._observed(steps) & ~self.counts.terminal.unsqueeze(-1)
-        if self.unvisited == "zero" or not empty.any():
+        outcomes = self._by_pair(self.counts.transitions[:3], seen.times, steps)
+        trust = (outcomes / (outcomes + strength)).nan_to_num(0)
+        index = seen.select(kept)[:4]
+        values = self.table()[kept] * trust.view(shape[:-1])[index[:3]]
+        counted = SparseKernel(ravel(index, shape), values, shape if self.per_step else shape[1:])
+        filled = (1 - trust).masked_fill(self.counts.terminal.unsqueeze(-1), 0)
+        if self.unvisited == "zero" or not filled.any():
             return counted
-        return SumKernel(counted, *self._fill(empty.to(self.dtype)))
+        return SumKernel(counted, *self._fill(filled))
+
+    def shrunk_rewards(self, strength: float, horizon: int | None = None) -> Tensor:
+        """The mean rewards, shrunk in the same way."""
+        visits = self.visit_counts(horizon).to(self.dtype)
+        trust = (visits / (visits + strength)).nan_to_num(0)
+        return self._unvisited_rewards().lerp(self.mean_rewards(horizon), trust)
 
     def _fill(self, empty: Tensor) -> list[Kernel]:
-        """Kernels that add up to the fill in the `empty` rows [..., S, A]."""
+        """Kernels that add up to the fill, times the `empty` share of each row [..., S, A]."""
         if self.unvisited == "uniform":
             uniform = empty.new_full((1, self.states), 1 / self.states)
             return [LowRankKernel(empty.unsqueeze(-1), uniform)]
         seen, states = self.seen, self.states
-        times, moved = seen.times.to(self.dtype), seen.outcome < states
+        times, moved = seen.times, seen.outcome < states
         departures = times.new_zeros(states).scatter_add(0, seen.state, times)
         arrivals = times.new_zeros(states + 1).scatter_add(0, seen.outcome, times)
         keys, shares = seen.state * states + seen.outcome, times / departures[seen.state]
         by_state = SparseKernel(keys[moved], shares[moved], (states, 1, states))
-        overall = arrivals[:states].unsqueeze(0) / times.sum().clamp(min=1)
+        overall = arrivals[:states].unsqueeze(0) / times.sum().clamp(min=1e-30)
         new_state = empty * (departures == 0).unsqueeze(-1)
-        return [ScaledKernel(empty, by_state), LowRankKernel(new_state.unsqueeze(-1), overall)]
+        anywhere = [LowRankKernel(new_state.unsqueeze(-1), overall)] if new_state.any() else []
+        return [ScaledKernel(empty, by_state), *anywhere]
 
     def _unvisited_rewards(self) -> Tensor:
         pooled = super()._unvisited_rewards()

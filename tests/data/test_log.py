@@ -23,12 +23,13 @@ def test_steps_follow_the_order_within_each_episode():
 def test_counts():
     counts = count(orl.Log(**ROWS, reward=[1, 2, 3, 4, 5], terminated=[0, 0, 1, 0, 1]))
     assert counts.transitions.T.tolist() == [
-        [0, 0, 0, 1, 1],
-        [0, 0, 0, 3, 1],  # state 1 is no terminal state, so this ending is an outcome of its own
-        [0, 1, 0, 2, 1],
-        [0, 1, 1, 0, 1],
-        [0, 1, 1, 1, 1],
+        [0, 0, 0, 1],
+        [0, 0, 0, 3],  # state 1 is no terminal state, so this ending is an outcome of its own
+        [0, 1, 0, 2],
+        [0, 1, 1, 0],
+        [0, 1, 1, 1],
     ]
+    assert counts.times.tolist() == [1] * 5
     assert counts.visits.tolist() == [2, 1, 2]
     assert counts.reward_sums.tolist() == [6, 3, 6]
     assert counts.starts.tolist() == [1, 1, 0]

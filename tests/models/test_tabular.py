@@ -69,6 +69,12 @@ def test_a_row_without_an_outcome_counts_for_its_reward_alone():
     assert orl.plan(orl.TabularModel(1, 1, "zero").fit(log).mdp(3)).value == 6
 
 
+def test_such_a_row_still_shows_that_the_episode_went_on():
+    flags = {"terminated": [0, 1, 0, 0], "truncated": [0, 0, 0, 1]}
+    log = orl.Log([0, 0, 1, 1], [0] * 4, [0] * 4, [0, -1, 0, -1], **flags)
+    assert orl.TabularModel(1, 1).fit(log).kernel().mass().item() == pytest.approx(3 / 4)
+
+
 @pytest.mark.parametrize("unvisited", ["pooled", "uniform", "zero"])
 def test_opema_values_the_logging_policy_at_its_mean_return(unvisited):
     env = orl.envs.gridworld()

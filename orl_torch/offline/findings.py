@@ -1,0 +1,94 @@
+"""What `learn` and `estimate` return, and how it reads in plain words."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from orl_torch.offline.problem import MIN_EPISODES
+
+ASSUMPTION = "Assumed: the state is Markov and holds everything that drove the logged decisions."
+THIN_ROWS = 5
+
+
+class Support(NamedTuple):
+    """How well the log covers a policy's path.
+
+    Attributes:
+        unseen: the share of its decisions on pairs that the log does not show.
+        thin: the share on pairs with fewer than five rows, those included.
+        wanted: (state, action, rows) where one more row would sharpen the value most.
+        visits: how often an episode takes each pair [S, A], discounted.
+    """
+
+    unseen: float
+    thin: float
+    wanted: list[tuple[str, str, int]]
+    visits: Tensor
+
+    def __str__(self) -> str:
+        pairs = "; ".join(
+            f"{action} in {state} ({rows:,} rows)" for state, action, rows in self.wanted[:3]
+        )
+        return (
+            f"The log does not support {self.unseen:.1%} of its path, and has under {THIN_ROWS} "
+            f"rows for {self.thin:.1%}. More data would help most for: {pairs}."
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval, whose `kind` is "asymptotic", "finite_sample" or "none"."""
+
+    value: float
+    lower: float
+    upper: float
+    kind: str
+    support: Support | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        if self.kind == "none":
+            return f"{self.value:.4g}, with no interval: under {MIN_EPISODES} episodes are too few"
+        if math.isinf(self.upper - self.lower):
+            return (
+                f"{self.value:.4g}, with no bounds: the policy takes an action that the log never "
+                "shows, which could pay anything unless reward_range says otherwise"
+            )
+        name = self.kind.replace("_", "-")
+        return f"{self.value:.4g} ({name} 95% interval {self.lower:.4g} to {self.upper:.4g})"
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A policy [H, S, A], its value, the logging policy's value, and the gain over it.
+
+    Each end of `improvement` is a one-sided 95% bound.
+    """
+
+    policy: Tensor = field(repr=False)
+    estimate: Estimate
+    baseline: Estimate
+    improvement: Estimate
+
+    @property
+    def better(self) -> bool:
+        return self.improvement.lower > 0
+
+    @property
+    def verdict(self) -> str:
+        gain = self.improvement
+        if gain.kind == "none":
+            return f"Too few episodes to say anything: at least {MIN_EPISODES} are needed."
+        if self.better:
+            return (
+                f"Better than the logging policy, by at least {gain.lower:.3g} with 95% confidence."
+            )
+        return (
+            "Not shown to be better than the logging policy: the gain is estimated at "
+            f"{gain.value:.3g}, but could be as low as {gain.lower:.3g}."
+        )
+
+    def __str__(self) -> str:
+        values = f"Learned policy: {self.estimate}.", f"Logging policy: {self.baseline}."
+        return "\n".join([self.verdict, *values, str(self.estimate.support), ASSUMPTION])

@@ -1,0 +1,106 @@
+"""Values of policies for one task, with the interval that was asked for."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import check_choice
+from orl_torch.offline.asymptotic import Scored, cross_fit
+from orl_torch.offline.findings import THIN_ROWS, Estimate, Learned, Support
+from orl_torch.offline.finite_sample import ConfidenceSet
+from orl_torch.offline.problem import FOLDS, MIN_EPISODES, Sample, Task
+from orl_torch.offline.scoring import Handover
+from orl_torch.offline.shrinkage import Shrunk
+from orl_torch.offline.support import unseen_visits
+from orl_torch.planning import evaluate, occupancy
+
+FOLD_DEPENDENCE = 2.0
+"""Each fold's policy is learned from the others' episodes, which about doubles the variance."""
+
+
+class Valuation:
+    def __init__(self, sample: Sample, task: Task, interval: str, seed: int) -> None:
+        check_choice("interval", interval, ("asymptotic", "finite_sample"))
+        self.sample, self.task, self.seed = sample, task, seed
+        self.whole = Shrunk(sample, task)
+        self.proved = ConfidenceSet(sample, task) if interval == "finite_sample" else None
+
+    def estimate(self, policy: Tensor) -> Estimate:
+        """Of a policy that owes nothing to the log."""
+        policy = self._completed(policy)
+        if self.sample.episodes < MIN_EPISODES:
+            return self._unsayable(policy)
+        return self._estimate(policy, self._score([policy] * FOLDS))
+
+    def learn(self, planner: Callable[[Shrunk], Tensor]) -> Learned:
+        """Hands over the plan from all the data, valued by the plans from four fifths of it."""
+        policy, habit = planner(self.whole), self.sample.habit
+        if self.sample.episodes < MIN_EPISODES:
+            new, old = self._unsayable(policy), self._unsayable(habit)
+            return Learned(
+                policy, new, old, replace(new, value=new.value - old.value, support=None)
+            )
+        policies = [planner(model) for _, model in self._folds]
+        scored = self._score(policies)
+        # The last fifth of the data changes the plan, by about what the model makes of it.
+        lift = self._in_model(policy) - sum(map(self._in_model, policies)) / FOLDS
+        scored = scored._replace(
+            below=scored.below + max(0, -lift), above=scored.above + max(0, lift)
+        )
+        logged = self._score([habit] * FOLDS, Handover.at_cut(self.sample.log, self.task))
+        new, old = self._estimate(policy, scored, FOLD_DEPENDENCE), self._estimate(habit, logged)
+        gain = scored.minus(logged).interval(0.95, FOLD_DEPENDENCE)
+        if self.proved is not None:
+            gain = new.value - old.value, new.lower - old.upper, new.upper - old.lower
+        return Learned(policy, new, old, Estimate(*gain, new.kind))
+
+    @cached_property
+    def _folds(self) -> list[tuple[Tensor, Shrunk]]:
+        return [(rows, Shrunk(others, self.task)) for others, rows in self.sample.splits(self.seed)]
+
+    def _score(self, policies: list[Tensor], start: Handover | None = None) -> Scored:
+        folds = ((*fold, policy) for fold, policy in zip(self._folds, policies, strict=True))
+        return cross_fit(self.whole, folds, start or Handover.at_start(self.sample.log))
+
+    def _estimate(self, policy: Tensor, scored: Scored, inflation: float = 1.0) -> Estimate:
+        value, lower, upper = scored.interval(0.975, inflation)
+        if self.proved is None:
+            return Estimate(value, lower, upper, "asymptotic", self._support(policy))
+        lower, upper = self.proved.bounds(policy)
+        return Estimate(
+            min(max(value, lower), upper), lower, upper, "finite_sample", self._support(policy)
+        )
+
+    def _unsayable(self, policy: Tensor) -> Estimate:
+        return Estimate(self._in_model(policy), -math.inf, math.inf, "none", self._support(policy))
+
+    def _in_model(self, policy: Tensor) -> float:
+        return float(evaluate(self.whole.mdp, policy).value)
+
+    def _completed(self, policy: Tensor) -> Tensor:
+        """Checked, with the log's habit in the empty rows of states where it shows no action."""
+        habit = self.sample.habit
+        if policy.shape[-2:] == habit.shape:
+            empty = ~policy.any(-1, keepdim=True) & ~self.sample.visits.any(-1, keepdim=True)
+            policy = torch.where(empty, habit.to(policy.dtype), policy)
+        return self.whole.mdp.as_policy(policy)
+
+    def _support(self, policy: Tensor) -> Support:
+        log, rows = self.sample.log, self.sample.visits
+        path = occupancy(self.whole.mdp, policy)
+        unseen = unseen_visits(self.sample, self.task, path).sum() / path.sum()
+        thin = (path * (rows < THIN_ROWS)).sum() / path.sum()
+        visits = (path * self.task.powers(path).view(-1, 1, 1)).sum(0)
+        gain = (visits.square() / ((rows + 1) * (rows + 2))).flatten()
+        pairs = (
+            divmod(i, rows.shape[1])
+            for i in gain.topk(min(10, int((gain > 0).sum()))).indices.tolist()
+        )
+        wanted = [
+            (str(log.state_labels[s]), str(log.action_labels[a]), int(rows[s, a])) for s, a in pairs
+        ]
+        return Support(float(unseen), float(thin), wanted, visits)
