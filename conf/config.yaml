@@ -36,6 +36,11 @@ columns:             # the file's own column names
   truncated: null
 ends: null           # terminated or truncated: what a last row means if nothing else says
 terminal_states: []
+spellings: null      # merge or keep, for labels like Wait and wait
+target: null         # a policy to value: [task], [step], state, action, [probability]
+learner: auto        # cautious, or plugin to plan in the fitted model
+interval: asymptotic # or finite_sample
+reward_range: null   # [lowest, highest] for one step, if known
 
 fit:                 # null is what suits the model
   optimizer: null    # multiplicative, or adam on logits

@@ -1,11 +1,11 @@
 """Logs of decisions: drawing them, reading them and counting them."""
 
 from orl_torch.data.counts import Counts, Transitions, count, tally
-from orl_torch.data.feature_files import read_features
 from orl_torch.data.labels import Labels
 from orl_torch.data.log import NO_STATE, Log
-from orl_torch.data.log_files import read_log
-from orl_torch.data.pair_files import PairTable, read_policy, read_rewards, write_policy
+from orl_torch.data.reading.features import read_features
+from orl_torch.data.reading.logs import read_log
+from orl_torch.data.reading.pairs import PairTable, read_policy, read_rewards, write_policy
 from orl_torch.data.sampling import sample, sample_pairs
 
 __all__ = [

@@ -32,6 +32,8 @@ class Log:
         terminated: the episode ended for good with this row.
         truncated: the record stops here, though the episode could have gone on.
         state_labels, action_labels: names or a count; by default the indices seen.
+
+    `reading` holds what `read_log` has to say about its source.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Log:
         state_labels: Any = None,
         action_labels: Any = None,
     ) -> None:
+        self.reading: dict[str, str] = {}
         self.state = as_indices("state", state)
         if self.state.ndim != 1 or len(self.state) == 0:
             raise InputError(f"state must be a non-empty vector, not {list(self.state.shape)}")
@@ -136,6 +139,12 @@ class Log:
         if flags is None:
             return torch.zeros_like(self.state, dtype=torch.bool)
         return self._column(name, as_flags(name, flags))
+
+
+def episode_order(episode: Tensor, step: Tensor) -> Tensor:
+    """The rows [N] sorted by episode, then by step."""
+    by_step = step.argsort(stable=True)
+    return by_step[episode[by_step].argsort(stable=True)]
 
 
 def row_numbers(episode: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import torch
 from lightning.pytorch import LightningDataModule
 
-from orl_torch.checks import InputError
 from orl_torch.data import Log, Transitions
 from orl_torch.models import TransitionModel
 
@@ -25,8 +24,6 @@ class TransitionData(LightningDataModule):
             parts = [model.tally(log.select(rows)) for rows in (~kept_back, kept_back)]
             if all(len(part.times) for part in parts):
                 self.training, self.monitored = parts
-        if len(self.training.times) == 0:
-            raise InputError("the log shows no transition to learn from")
 
     def __len__(self) -> int:
         return -(-len(self.training.times) // self.batch_size)

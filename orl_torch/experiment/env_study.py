@@ -12,7 +12,7 @@ from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import PairTable, read_rewards, sample
 from orl_torch.envs import Environment, logging_policy
 from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Study
+from orl_torch.experiment.study import Refit, Study
 from orl_torch.mdp import MDP
 from orl_torch.models import TransitionModel
 from orl_torch.planning import evaluate, plan
@@ -66,7 +66,7 @@ class EnvStudy(Study):
         return values, errors
 
     @torch.no_grad()
-    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
+    def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
         fitted, given = self._fitted(model), self.settings.rewards is not None
         policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
         self.write_policy(folder, PairTable(policy * self.true.live, self.tasks.tasks))

@@ -33,7 +33,7 @@ class Learner(LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.data, self.recipe, self.loss, self.seed = model, data, recipe, loss, seed
-        self.batch_mass = float(data.training.times.sum()) / len(data)
+        self.batch_mass = float(data.training.times.sum()) / max(1, len(data))
         self.epoch, self.best_epoch, self.best_nll = 0, 0, math.inf
         self.best_state: dict[str, Tensor] = {}
         self.optimizer_state: dict[int, Any] = {}

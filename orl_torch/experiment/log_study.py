@@ -1,56 +1,130 @@
 """A study of a user's log, where the truth is unknown."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from orl_torch.checks import check_count, check_range, check_size
-from orl_torch.data import PairTable, read_log, read_rewards
+from orl_torch.checks import InputError, check_choice, check_count, check_range, first_true
+from orl_torch.data import Log, PairTable, read_log, read_policy, read_rewards
+from orl_torch.experiment.report import Finding, write_report
+from orl_torch.experiment.results import REPORT_FILE
 from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Study
-from orl_torch.models import TransitionModel
-from orl_torch.planning import plan
+from orl_torch.experiment.study import Refit, Study
+from orl_torch.models import TabularModel, TransitionModel
+from orl_torch.offline import ASSUMPTION, Estimate, Learned, estimate, learn
+from orl_torch.offline.api import check_plan_size, check_reward_range
 
 
 class LogStudy(Study):
     def __init__(self, path: str, settings: Settings) -> None:
-        columns = {role: name for role, name in asdict(settings.columns).items() if name}
-        log = read_log(path, columns, settings.ends, settings.terminal_states, settings.encoding)
+        self.path, self.settings = path, settings
+        columns = {role: _names(name) for role, name in asdict(settings.columns).items() if name}
+        options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
+        self.log = log = read_log(path, columns, *options)
         horizon = log.horizon if settings.horizon is None else settings.horizon
-        self.log, self.horizon = log, check_count("horizon", horizon)
-        discount = 1.0 if settings.discount is None else settings.discount
-        self.discount = check_range("discount", discount, 0, 1)
-        states, actions = len(log.state_labels), len(log.action_labels)
-        check_size("a plan", steps=self.horizon, states=states, actions=actions)
-        self.seen = torch.zeros(states, actions, dtype=torch.bool)
+        self.horizon = check_count("horizon", horizon)
+        self.discount = check_range(
+            "discount", 1 if settings.discount is None else settings.discount, 0, 1
+        )
+        check_choice("learner", settings.learner, ("auto", "cautious", "plugin"))
+        check_choice("interval", settings.interval, ("asymptotic", "finite_sample"))
+        check_reward_range(log, settings.reward_range)
+        check_plan_size(log, self.horizon)
+        self.labels = log.state_labels, log.action_labels
+        self.seen = torch.zeros(*map(len, self.labels), dtype=torch.bool)
         self.seen[log.state, log.action] = True
-        self.tasks = None if settings.rewards is None else self._tasks(settings.rewards, settings)
-        if self.tasks is None and log.reward is None:
-            self.notes = ("No policy: the log has no rewards. Pass rewards= or columns.reward=.",)
-        self.rewards = None if self.tasks is None else self.tasks.values
+        self.rewards, self.tasks = self._read_tasks(settings.rewards)
+        self.target = self._read_target(settings.target)
         self.read_features(settings)
 
-    @torch.no_grad()
-    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
-        if self.tasks is not None or self.log.reward is not None:
-            rewards, tasks = self.tasks or (None, None)
-            mdp = model.mdp(self.horizon, rewards, self.discount, self._allowed(model))
-            self.write_policy(folder, PairTable(plan(mdp).policy * self.seen, tasks))
-        return {}
+    def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
+        if self.rewards is None and self.log.reward is None:
+            self.notes = ("No policy: the log has no rewards. Pass rewards= or columns.reward=.",)
+            return {}
+        learned = learn(
+            self.log, self.horizon, method=self._method(model, refit), **self._options()
+        )
+        learned = dict(
+            zip(self.tasks or [None], [learned] if self.rewards is None else learned, strict=True)
+        )
+        policies = torch.stack([one.policy for one in learned.values()]) * self.seen
+        self.write_policy(folder, PairTable(policies, self.tasks))
+        targets = self._targets(learned)
+        findings = [
+            Finding(task, learned.get(task), targets.get(task)) for task in {**learned, **targets}
+        ]
+        write_report(
+            folder / REPORT_FILE,
+            Path(self.path).name,
+            self.log,
+            self.horizon,
+            self.discount,
+            findings,
+        )
+        self.notes = (*(f"{finding}\n" for finding in findings), ASSUMPTION)
+        return {tag: value for finding in findings for tag, value in finding.metrics().items()}
 
-    def _allowed(self, model: TransitionModel) -> Tensor:
-        """The actions seen in a state, at that step if the model has steps; any in a new state."""
-        allowed = model.visit_counts(self.horizon) > 0
-        for fallback in (self.seen, True):
-            allowed = allowed | (fallback & ~allowed.any(-1, keepdim=True))
-        return allowed
+    def _options(self, task: int | None = None) -> dict[str, Any]:
+        """The keywords of `learn` and `estimate`, for all tasks or for one."""
+        rewards = self.rewards if self.rewards is None or task is None else self.rewards[task]
+        shared = {
+            name: getattr(self.settings, name) for name in ("interval", "reward_range", "seed")
+        }
+        return {"rewards": rewards, "discount": self.discount, "per_step": True, **shared}
 
-    def _tasks(self, path: str, settings: Settings) -> PairTable:
-        labels = self.log.state_labels, self.log.action_labels
-        values, tasks = read_rewards(path, *labels, self.horizon, self.seen, settings.encoding)
-        check_size("the plans", tasks=len(values), steps=self.horizon, pairs=self.seen.numel())
+    def _method(
+        self, model: TransitionModel, refit: Refit
+    ) -> str | Callable[[Log], TransitionModel]:
+        """A user who asks for another model than pooled counts expects to plan in it."""
+        counts = isinstance(model, TabularModel) and not model.per_step
+        if self.settings.learner == "cautious" or (self.settings.learner == "auto" and counts):
+            return "cautious"
+        return lambda log: model if len(log) == len(self.log) else refit(log)
+
+    def _targets(self, learned: dict[str | None, Learned]) -> dict[str | None, Estimate]:
+        if self.target is None:
+            return {}
+        found, (policies, names) = {}, self.target
+        for name in names or self.tasks or [None]:
+            policy = policies[names.index(name) if names else 0]
+            own = learned[name if self.tasks else None]
+            if (policy - own.policy * self.seen).abs().max() < 1e-12:
+                found[name] = (
+                    own.estimate
+                )  # scored on the log it was planned from, it would flatter
+            else:
+                options = self._options(self.tasks.index(name) if self.tasks else 0)
+                found[name] = estimate(self.log, policy, self.horizon, **options)
+        return found
+
+    def _read_tasks(self, path: str | None) -> tuple[Tensor | None, tuple[str, ...] | None]:
+        if path is None:
+            return None, None
+        values, tasks = read_rewards(
+            path, *self.labels, self.horizon, self.seen, self.settings.encoding
+        )
+        check_plan_size(self.log, self.horizon, len(values))
         # A pair that neither file shows must not attract the plan.
         worst = values.nan_to_num(torch.inf).amin((1, 2, 3), keepdim=True)
-        return PairTable(torch.where(values.isnan(), worst, values), tasks)
+        return torch.where(values.isnan(), worst, values), tasks
+
+    def _read_target(self, path: str | None) -> PairTable | None:
+        if path is None:
+            return None
+        if self.rewards is None and self.log.reward is None:
+            raise InputError("target= needs rewards: the log has none, so pass rewards=")
+        target = read_policy(path, *self.labels, self.horizon, self.settings.encoding)
+        if (gap := first_true(~target.values.any(-1) & self.seen.any(-1))) is not None:
+            step = f" at step {gap[1]}" if target.values.shape[1] > 1 else ""
+            raise InputError(f"{path}: no action for state {self.labels[0][gap[2]]!r}{step}")
+        if unknown := sorted(set(target.tasks or ()) - set(self.tasks or target.tasks or ())):
+            raise InputError(f"{path}: task {unknown[0]!r} is not in {self.settings.rewards}")
+        return target
+
+
+def _names(given: Any) -> str | list[str]:
+    return list(map(str, given)) if isinstance(given, list) else str(given)

@@ -9,8 +9,7 @@ from orl_torch.files import atomic
 
 FORMAT = 1
 FILE_NAME = "results.json"
-POLICY_FILE = "policy.csv"
-OTHER_FILES = (POLICY_FILE,)
+POLICY_FILE, REPORT_FILE = OTHER_FILES = "policy.csv", "report.html"
 
 
 def write_results(folder: Path, values: Mapping[str, float]) -> None:

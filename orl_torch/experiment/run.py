@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from orl_torch.checks import check_count
+from orl_torch.data import Log
 from orl_torch.experiment import pictures, results
 from orl_torch.experiment.board import Board
 from orl_torch.experiment.learner import Learner
@@ -52,18 +53,27 @@ class Run:
                 learner = learner if episodes == left[0] else self._begin(episodes)
                 model = self._train(learner, last=episodes == left[-1])
                 values = self._measure(model, board, episodes)
-            concluded = self.study.conclude(model, self.folder)
+            concluded = self.study.conclude(model, self._refit, self.folder)
             board.trace(concluded, episodes)
             board.margins(values | concluded)
         save(model, self.folder)
         results.write_results(self.folder, values | concluded)
         return values | concluded
 
+    def _prepare(self, log: Log) -> Learner:
+        return prepare(
+            copy.deepcopy(self.blank), log, self.settings.fit, self.loss, self.settings.seed
+        )
+
     def _begin(self, episodes: int) -> Learner:
-        model, log = copy.deepcopy(self.blank), self.study.log.first(episodes)
-        learner = prepare(model, log, self.settings.fit, self.loss, self.settings.seed)
+        learner = self._prepare(self.study.log.first(episodes))
         self.progress.start(learner, episodes)
         return learner
+
+    def _refit(self, log: Log) -> TransitionModel:
+        learner = self._prepare(log)
+        fit(learner, **asdict(self.settings.trainer), start_method="spawn")
+        return learner.model
 
     def _train(self, learner: Learner, last: bool) -> TransitionModel:
         one_step = learner.recipe.optimizer != "adam" and isinstance(learner.model, TabularModel)

@@ -8,12 +8,14 @@ from orl_torch.experiment.recipe import Recipe
 
 @dataclass
 class Columns:
-    episode: str | None
+    """Those typed `Any` take a name or a list of names."""
+
+    episode: Any
     step: str | None
-    state: str | None
-    action: str | None
+    state: Any
+    action: Any
     reward: str | None
-    next_state: str | None
+    next_state: Any
     terminated: str | None
     truncated: str | None
 
@@ -48,6 +50,11 @@ class Settings:
     columns: Columns
     ends: str | None
     terminal_states: list[str]
+    spellings: str | None
+    target: str | None
+    learner: str
+    interval: str
+    reward_range: list[float] | None
     fit: Recipe
     trainer: TrainerSettings
 
@@ -67,4 +74,13 @@ ENV_ONLY = (
     "eps_opt",
     "budget",
 )
-LOG_ONLY = ("columns", "ends", "terminal_states")
+LOG_ONLY = (
+    "columns",
+    "ends",
+    "terminal_states",
+    "spellings",
+    "target",
+    "learner",
+    "interval",
+    "reward_range",
+)

@@ -1,6 +1,7 @@
 """What a run needs to know about its source of data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,6 +11,9 @@ from orl_torch.data import Log, PairTable, read_features, write_policy
 from orl_torch.experiment.results import POLICY_FILE
 from orl_torch.experiment.settings import Settings
 from orl_torch.models import TransitionModel
+
+Refit = Callable[[Log], TransitionModel]
+"""Trains a fresh model like the run's own on another log."""
 
 
 class Study(ABC):
@@ -35,7 +39,7 @@ class Study(ABC):
         return {}, None
 
     @abstractmethod
-    def conclude(self, model: TransitionModel, folder: Path) -> dict[str, float]:
+    def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
         """Write the files that need the last fit. Gives the tags that only the whole log has."""
 
     def read_features(self, settings: Settings) -> None:

@@ -56,6 +56,8 @@ def fit(
 ) -> None:
     """Run the epochs that `learner` has left, and leave its model where it was, in eval mode."""
     epochs = _epochs(learner) if max_epochs is None else check_count("max_epochs", max_epochs)
+    if len(learner.data) == 0:  # one-step episodes without next states show only rewards
+        return
     whole_epochs = learner.recipe.optimizer == "multiplicative"
     options: dict[str, Any] = {
         "accelerator": pick_device(accelerator, devices).type,

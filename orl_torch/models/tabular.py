@@ -82,7 +82,8 @@ class TabularModel(TransitionModel):
         """The mean rewards, shrunk in the same way."""
         visits = self.visit_counts(horizon).to(self.dtype)
         trust = (visits / (visits + strength)).nan_to_num(0)
-        return self._unvisited_rewards().lerp(self.mean_rewards(horizon), trust)
+        means = self.mean_rewards(horizon)
+        return self._unvisited_rewards().lerp(means, trust)
 
     def _fill(self, empty: Tensor) -> list[Kernel]:
         """Kernels that add up to the fill, times the `empty` share of each row [..., S, A]."""

@@ -114,7 +114,7 @@ def _pose(
     log: Log, horizon: int, rewards: Any, discount: float, reward_range: Any, per_step: bool
 ) -> tuple[Sample, list[Task]]:
     horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
-    task = partial(Task, horizon, discount, reward_range=_checked_range(log, reward_range))
+    task = partial(Task, horizon, discount, reward_range=check_reward_range(log, reward_range))
     if rewards is None:
         check_plan_size(log, horizon)
         return Sample(log), [task(None)]
@@ -127,7 +127,7 @@ def _pose(
     return sample, [task(one) for one in tables]
 
 
-def _checked_range(log: Log, given: Any) -> tuple[float, float] | None:
+def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
     if given is None:
         return None
     if len(given) != 2:
@@ -151,6 +151,10 @@ def _planner(method: str | Callable[[Log], TransitionModel]) -> Callable[[Shrunk
             with torch.enable_grad():
                 models[sample] = method(sample.log)
         mdp = models[sample].mdp(task.horizon, task.rewards, task.discount, per_step=True)
-        return plan_among_seen(mdp.to(sample.visits.device, torch.float64), sample)
+        mdp = mdp.to(sample.visits.device, torch.float64)
+        tried = (
+            models[sample].visit_counts(task.horizon).to(mdp.device) > 0
+        )  # at each step, if it has steps
+        return plan_among_seen(mdp.with_allowed(tried | ~tried.any(-1, keepdim=True)), sample)
 
     return plan_in_model

@@ -47,10 +47,14 @@ class Estimate:
     kind: str
     support: Support | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.upper - self.lower)
+
     def __str__(self) -> str:
         if self.kind == "none":
-            return f"{self.value:.4g}, with no interval: under {MIN_EPISODES} episodes are too few"
-        if math.isinf(self.upper - self.lower):
+            return f"{self.value:.4g} in sample, with too few episodes for an interval"
+        if not self.bounded:
             return (
                 f"{self.value:.4g}, with no bounds: the policy takes an action that the log never "
                 "shows, which could pay anything unless reward_range says otherwise"

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from orl_torch.data import NO_STATE, Log
+from orl_torch.data.log import episode_order
 from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.csr import sampled_outer
 from orl_torch.offline.problem import Sample, Task
@@ -40,17 +41,19 @@ class Handover(NamedTuple):
     @classmethod
     def at_cut(cls, log: Log, task: Task) -> "Handover":
         """Each episode as it was logged, up to where it ends or its record first breaks off."""
-        order = log.step.argsort(stable=True)
-        log = log.select(order[log.episode[order].argsort(stable=True)])
+        log = log.select(episode_order(log.episode, log.step))
         episode, first = log.episode_index, log.is_first
         row = torch.arange(len(log), device=episode.device)
         step = row - row[first][episode]
         joined = (log.next_state == log.state.roll(-1)) & ~first.roll(-1) & ~log.terminated
-        stops = ~joined | (step == task.horizon - 1)
+        # A row without a next state cannot be followed. All episodes are handed over before the
+        # first step that has one, since picking only those rows would pick by their outcome.
+        blind = (log.next_state == NO_STATE) & ~log.terminated & (step < task.horizon - 1)
+        cut = step == step.masked_fill(~blind, task.horizon).min()
+        stops = ~joined | cut | (step == task.horizon - 1)
         last = row[first].scatter_reduce(0, episode[stops], row[stops], "amin", include_self=False)
-        done = log.terminated[last] | (step[last] == task.horizon - 1)
-        # A row that shows no next state is handed over whole, not after its reward.
-        redone = ~done & (log.next_state[last] == NO_STATE)
+        redone = cut[last]
+        done = ~redone & (log.terminated[last] | (step[last] == task.horizon - 1))
         counted = row <= (last - redone.long())[episode]
         earned = episode.bincount(task.paid(log, step) * task.discount ** step.double() * counted)
         state = torch.where(done | redone, log.state[last], log.next_state[last])

@@ -64,6 +64,11 @@ def test_encodings(write, encoding):
     assert rows(orl.read_log(write(CLEAN, encoding=encoding))) == EXPECTED
 
 
+def test_valid_utf_8_is_never_taken_for_windows_text(write):
+    log = orl.read_log(write("episode,state,action\n" + "1,Zo\u00eb,{{ \u2212$^ }}\n" * 3))
+    assert (log.state_labels, log.action_labels) == (("Zo\u00eb",), ("{{ \u2212$^ }}",))
+
+
 def test_a_named_encoding_overrules(write):
     path = write(CLEAN.replace("Zoë", "Зоя"), encoding="cp1251")
     assert "Зоя" in orl.read_log(path, encoding="cp1251").state_labels
@@ -153,3 +158,127 @@ def test_the_bus_engine_log(bus_engines):
     log = orl.read_log(bus_engines / "log.csv", names | {"next_state": "next_mileage_bin"})
     assert (len(log), log.episodes, log.horizon, log.reward) == (4292, 37, 116, None)
     assert log.action.bincount().tolist() == [4259, 33]
+
+
+def test_json_lines_workbooks_and_frames(write, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.read_csv(write(CLEAN), dtype={"state": str}, keep_default_na=False)
+    frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    with pandas.ExcelWriter(tmp_path / "log.xlsx") as book:
+        pandas.DataFrame({"note": ["see the next sheet"]}).to_excel(book, sheet_name="about")
+        frame.to_excel(book, sheet_name="visits", startrow=2, startcol=1, index=False)
+    for source in (frame, tmp_path / "log.jsonl", tmp_path / "log.xlsx"):
+        assert rows(orl.read_log(source)) == EXPECTED
+
+
+def test_a_frame_with_shifted_whole_numbers(write):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"episode": 1, "state": [3, 4, 3], "action": 0, "reward": 0.1})
+    frame["next_state"] = frame["state"].shift(-1)
+    for source in (frame, write(frame.to_csv())):
+        log = orl.read_log(source)
+        assert (log.state_labels, log.next_state.tolist()) == (("3", "4"), [1, 0, -1])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_minari_dataset(tmp_path, monkeypatch):
+    minari, gymnasium = pytest.importorskip("minari"), pytest.importorskip("gymnasium")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=[0, 4, 5],
+        actions=[1, 2],
+        rewards=[0.0, 0.5],
+        terminations=[False, True],
+        truncations=[False, False],
+    )
+    minari.create_dataset_from_buffers("lake-v0", [episode], gymnasium.make("FrozenLake-v1"))
+    expected = [(0, 0, "0", "1", 0, "4", False), (0, 1, "4", "2", 0.5, "5", True)]
+    assert rows(orl.read_log(tmp_path / "lake-v0")) == expected
+
+
+def one_episode(write, column, cells, separator=","):
+    other = ["reward", *"123"] if column == "step" else ["step", *"123"]
+    lines = zip(
+        ["episode", *"111"],
+        ["state", *"abc"],
+        ["action", *"xxx"],
+        other,
+        [column, *cells],
+        strict=True,
+    )
+    return orl.read_log(write("\n".join(separator.join(f'"{c}"' for c in line) for line in lines)))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("2024-10-02", "2024-02-10", "2025-01-01"),
+        ("2024-03-01T12:00:00+01:00", "2024-03-01T14:00:00+09:00", "2024-03-01T11:30:00Z"),
+        ("02.10.2024", "13.02.2024", "01.01.2025"),
+        ("10/2/2024 9:00", "2/13/2024 17:30", "10/2/2024 10:00"),
+        ("2/1/24", "1/1/24", "3/1/24"),  # day or month first, the order is the same
+        ("2 Oct 2024", "10 Feb 2024", "1 Jan 2025"),
+        ("2024-10", "2024-02", "2025-01"),
+        ("10:00", "9:30", "23:00"),
+    ],
+)
+def test_dates_and_times_order_the_steps(write, cells):
+    log = one_episode(write, "step", cells)
+    assert (log.state.tolist(), log.step.tolist(), log.next_state.tolist()) == (
+        [1, 0, 2],
+        [0, 1, 2],
+        [0, 2, -1],
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "values"),
+    [
+        (("0,5", "-1.250,25", "1.000"), ";", [0.5, -1250.25, 1000]),
+        (("1,234", "2", "3"), ";", [1.234, 2, 3]),
+        (("0,5", "1,234", "1,5E-3"), "\t", [0.5, 1.234, 0.0015]),
+        (("1,234", "\N{MINUS SIGN}2.5", "1 000"), ",", [1234, -2.5, 1000]),
+    ],
+)
+def test_written_numbers(write, cells, separator, values):
+    assert one_episode(write, "reward", cells, separator).reward.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "message"),
+    [
+        ("step", ("01/02/2024", "02/01/2024", "03/03/2024"), "day or month first"),
+        ("step", ("2024-01-01", "soon", "2024-01-03"), "row 3: step 'soon' is not a date"),
+        ("step", ("2024-01-01", "2024-01-02", "2024-01-01"), "row 4: .* is repeated"),
+        ("step", ("first", "second", "third"), "row 2: step 'first' is not a finite number"),
+        ("step", ("0", "10", "20"), "no two steps of an episode are consecutive"),
+        ("reward", ("1", "1,234", "2"), "row 3: reward '1,234' could hold decimals or thousands"),
+        ("reward", ("0.5", "0,5", "1.5"), "row 3: reward '0,5' is not a finite number"),
+    ],
+)
+def test_ambiguous_cells_are_refused(write, column, cells, message):
+    with pytest.raises(orl.InputError, match=message):
+        one_episode(write, column, cells)
+
+
+def test_a_state_of_several_columns(write):
+    path = write("episode,a,b,action\n1,x|y,z,0\n1,x,y|z,0\n1,1,2,0")
+    log = orl.read_log(path, {"state": ["a", "b"]})
+    assert [log.state_labels[s] for s in log.state] == [r"x\|y|z", r"x|y\|z", "1|2"]
+
+
+def test_lookalike_labels_need_a_decision(write):
+    path = write("episode,state,action\n1,a,wait\n1,A,Wait\n1,e\u0301,wait\n1,\u00e9,wait")
+    with pytest.raises(orl.InputError, match="action 'wait' may mean 'Wait'"):
+        orl.read_log(path)
+    assert orl.read_log(path, spellings="keep").action_labels == ("Wait", "wait")
+    merged = orl.read_log(path, spellings="merge")
+    assert (merged.state_labels, merged.action_labels) == (("A", "a", "\u00e9"), ("Wait",))
+
+
+def test_a_closing_row_says_where_the_episode_ended(write):
+    text = "episode,state,action,reward\n1,a,x,1\n1,won,none,10\n1,won,,\n2,a,x,2\n2,b,,\n"
+    log = orl.read_log(write(text), terminal_states="won")
+    assert rows(log) == [(0, 0, "a", "x", 11, "won", True), (1, 0, "a", "x", 2, "b", False)]
+    assert log.action_labels == ("x",)
+    assert log.reading["Rows that only close an episode"].startswith("3")

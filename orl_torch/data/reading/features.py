@@ -7,7 +7,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
 from orl_torch.data.labels import Labels
-from orl_torch.data.table import open_table
+from orl_torch.data.reading.table import open_table
 
 
 def read_features(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
 from orl_torch.data.labels import Labels, shield, unshield
-from orl_torch.data.table import EMPTY, Table, open_table
+from orl_torch.data.reading.table import EMPTY, Table, open_table
 from orl_torch.files import atomic
 from orl_torch.kernels.axes import ravel
 

@@ -1,0 +1,1 @@
+"""Users' files: logs, and tables of rewards, policies and features."""

@@ -1,0 +1,130 @@
+"""The report on a user's log: one HTML file that needs nothing else."""
+
+import base64
+import io
+import math
+import warnings
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+from torch import Tensor
+
+from orl_torch.data import Log
+from orl_torch.experiment import pictures
+from orl_torch.files import atomic
+from orl_torch.offline import ASSUMPTION, Estimate, Learned
+
+CHANGES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was learned, and what the given policy is worth, for one task."""
+
+    task: str | None
+    learned: Learned | None
+    target: Estimate | None
+
+    def estimates(self) -> dict[str, Estimate]:
+        own = self.learned
+        named = {"Logging policy": own and own.baseline, "Learned policy": own and own.estimate}
+        return {name: x for name, x in (named | {"Given policy": self.target}).items() if x}
+
+    def metrics(self) -> dict[str, float]:
+        values: dict[str, float] = {}
+        for group, found in (
+            ("learned", self.learned and self.learned.estimate),
+            ("target", self.target),
+        ):
+            if found:
+                values |= {
+                    f"{group}/{end}": getattr(found, end) for end in ("value", "lower", "upper")
+                }
+        if self.learned:
+            values["learned/improvement_lower"] = self.learned.improvement.lower
+        return {tag if self.task is None else f"{self.task}/{tag}": x for tag, x in values.items()}
+
+    def __str__(self) -> str:
+        lines = [] if self.task is None else [f"Task {self.task}"]
+        if self.learned:
+            lines += str(self.learned).removesuffix(ASSUMPTION).splitlines()
+        if self.target:
+            lines += f"Given policy: {self.target}.", str(self.target.support)
+        return "\n".join(lines)
+
+
+def write_report(
+    path: Path, name: str, log: Log, horizon: int, discount: float, findings: list[Finding]
+) -> None:
+    rows = torch.zeros(len(log.state_labels), len(log.action_labels), dtype=torch.int64)
+    rows.index_put_((log.state, log.action), torch.tensor(1), accumulate=True)
+    source = files(__package__).joinpath("report.html").read_text("utf-8")
+    page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        name=name,
+        horizon=horizon,
+        discount=discount,
+        sections=[
+            (one, _bars(one.estimates()), *_changes(one.learned, log, rows)) for one in findings
+        ],
+        coverage=_png(pictures.coverage(rows, log.state_labels, log.action_labels)),
+        facts=log.reading | _facts(log, rows),
+        assumption=ASSUMPTION,
+    )
+    with atomic(path) as scratch:
+        scratch.write_text(page, "utf-8")
+
+
+def _bars(estimates: dict[str, Estimate]) -> list[tuple[str, Estimate, list[float]]]:
+    """Each estimate with its lower end, value and upper end as percentages of a shared axis."""
+    points = {name: (one.lower, one.value, one.upper) for name, one in estimates.items()}
+    finite = [x for three in points.values() for x in three if math.isfinite(x)]
+    low, span = min(finite), (max(finite) - min(finite)) or 1
+    return [
+        (name, estimates[name], [min(max(5 + 90 * (x - low) / span, 0), 100) for x in three])
+        for name, three in points.items()
+    ]
+
+
+def _changes(learned: Learned | None, log: Log, rows: Tensor) -> tuple[list[dict[str, Any]], int]:
+    """The most visited states whose usual action changes, and how many change in all."""
+    if learned is None or learned.estimate.support is None:
+        return [], 0
+    visits, states = learned.estimate.support.visits.cpu(), torch.arange(len(rows))
+    new, old, share = visits.argmax(-1), rows.argmax(-1), visits.sum(-1) / visits.sum()
+    changed = (rows[states, new] < rows[states, old]) & (share > 0)
+    listed = states[changed][share[changed].argsort(descending=True)[:CHANGES_SHOWN]]
+    changes = [
+        {
+            "state": log.state_labels[s],
+            "share": float(share[s]),
+            "old": log.action_labels[int(old[s])],
+            "old_rows": int(rows[s, old[s]]),
+            "new": log.action_labels[int(new[s])],
+            "new_rows": int(rows[s, new[s]]),
+        }
+        for s in listed.tolist()
+    ]
+    return changes, int(changed.sum())
+
+
+def _facts(log: Log, rows: Tensor) -> dict[str, str]:
+    ended = int(log.terminated.sum())
+    return {
+        "Decisions": f"{len(log):,}",
+        "Episodes": f"{log.episodes:,}, the longest of {log.horizon:,} rows",
+        "How they ended": f"{ended:,} for good, {log.episodes - ended:,} cut short",
+        "States": f"{len(rows):,}, of which {int(rows.any(-1).sum()):,} show an action",
+        "Actions": f"{rows.shape[1]:,}",
+    }
+
+
+def _png(figure: Any) -> str:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", dpi=130)
+    return base64.b64encode(image.getvalue()).decode()
