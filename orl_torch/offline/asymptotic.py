@@ -22,7 +22,7 @@ class Scored(NamedTuple):
 
     Attributes:
         scores: each episode's [E]; their mean is the estimate.
-        thin: a further standard error, for outcomes too rare for the thinnest pair to have shown.
+        thin: a floor on the standard error, for outcomes too rare for the thinnest pair to have shown.
         below, above: how much lower and higher the truth may be, beyond sampling error.
     """
 
@@ -41,7 +41,7 @@ class Scored(NamedTuple):
     def interval(self, level: float, inflation: float = 1.0) -> tuple[float, float, float]:
         """The estimate, and the ends that each hold with probability `level`."""
         count, value = len(self.scores), float(self.scores.mean())
-        variance = inflation * float(self.scores.var()) / count + self.thin**2
+        variance = max(inflation * float(self.scores.var()) / count, self.thin**2)
         margin = float(stdtrit(count - 1, level)) * math.sqrt(variance)
         return value, value - margin - self.below, value + margin + self.above
 

@@ -11,6 +11,9 @@ from orl_torch.mdp import MDP
 from orl_torch.offline.problem import Sample, Task
 from orl_torch.planning import evaluate, plan
 
+CAUTION = 1.0
+"""The standard errors that a pair is charged."""
+
 
 class Shrunk:
     """A sample's model for one task.
@@ -33,12 +36,12 @@ class Shrunk:
         return evaluate(self.mdp, shares.expand_as(self.sample.visits)).v
 
     def cautious_policy(self) -> Tensor:
-        """The plan [H, S, A] when each pair is charged half its standard error.
+        """The plan [H, S, A] when each pair is charged for its standard error.
 
         The charge is net of the logging policy's in that state, or it would reward ending early.
         """
         error = (self.noise / (self.sample.visits + self.strength).clamp(min=1)).sqrt()
-        rewards = self.mdp.rewards - (error - (error * self.sample.habit).sum(-1, True)) / 2
+        rewards = self.mdp.rewards - CAUTION * (error - (error * self.sample.habit).sum(-1, True))
         # A state where nothing was ever done is as bad as the worst thing that was.
         seen = self.sample.visits > 0
         worst = rewards.masked_fill(~seen, math.inf).amin((-2, -1), keepdim=True)

@@ -1,6 +1,5 @@
 """Reading a user's log."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -159,7 +158,7 @@ class _Reader:
                 f"{len(labels):,} different {roles[0]}s are past the limit of {MAX_LABELS:,}. "
                 "Raw measurements are the usual cause: group them into bins"
             )
-        names = [unicodedata.normalize("NFC", label) for label in labels]
+        names = list(labels)
         if len(codes) > 1:
             _undo_floats(names, *codes)
         for later, first in spellings.lookalikes(names).items():

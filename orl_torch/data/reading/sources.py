@@ -33,7 +33,7 @@ def open_source(
     """Open a DataFrame, a Minari folder or a file. `wanted` column names help to find a header."""
     if not isinstance(given, Path):
         db.register("frame", given)
-        return _relation(db.table("frame"), "DataFrame")
+        return _relation(db, db.table("frame"), "DataFrame")
     copy, suffix = work / "source.txt", Path(given.name.lower().removesuffix(".gz")).suffix
     if given.is_dir():
         return open_delimited(db, write_rows(copy, _minari_rows(given)), wanted, "Minari dataset")
@@ -41,7 +41,7 @@ def open_source(
         raise InputError("no such file")
     if suffix in (".parquet", ".pq"):
         pattern = glob.escape(str(given.resolve()))
-        return _relation(db.read_parquet(pattern, hive_partitioning=False), "Parquet")
+        return _relation(db, db.read_parquet(pattern, hive_partitioning=False), "Parquet")
     if given.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"over the limit of {MAX_TEXT_BYTES:,} bytes: save it as Parquet")
     if suffix in (".xlsx", ".xlsm"):
@@ -53,7 +53,7 @@ def open_source(
     return open_delimited(db, copy, wanted, f"text, {encoding}")
 
 
-def _relation(relation: "DuckDBPyRelation", form: str) -> Source:
+def _relation(db: "DuckDBPyConnection", relation: "DuckDBPyRelation", form: str) -> Source:
     columns = ", ".join(f"#{i + 1} AS c{i}" for i in range(len(relation.columns)))
     db.register("source", relation.project(columns))
     return Source(relation.columns, form)

@@ -94,7 +94,7 @@ class Table:
 
     def labels(self, *roles: str) -> tuple[tuple[str, ...], list[Tensor]]:
         """The labels that `roles` share, numbers first and by value, and each role's codes [N]."""
-        texts = [_text(role) for role in roles]
+        texts = [f"nfc_normalize({_text(role)})" for role in roles]
         union = " UNION ".join(f"SELECT DISTINCT {text} AS label FROM cells" for text in texts)
         self.db.execute(
             f"CREATE OR REPLACE TYPE coded AS ENUM (SELECT label FROM ({union}) "
