@@ -2,9 +2,10 @@ defaults:
   - env: random
   - model: tabular
   - loss: likelihood
+  - _self_
+  - launcher: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-  - _self_
 
 horizon: null        # the environment's own, or the log's longest episode
 discount: null       # the environment's own, or 1

@@ -9,6 +9,7 @@ from orl_torch.data import (
     read_policy,
     read_rewards,
     sample,
+    sample_counts,
     sample_pairs,
     write_policy,
 )
@@ -97,6 +98,7 @@ __all__ = [
     "read_rewards",
     "reward_free_gap",
     "sample",
+    "sample_counts",
     "sample_pairs",
     "save",
     "suboptimality",

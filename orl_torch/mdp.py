@@ -1,6 +1,7 @@
 """The finite-horizon MDP record, checked on construction."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,8 @@ class MDP:
         transition_rewards: r(s, a, s') in the kernel's shape or [S, A, S], on top of `rewards`.
         per_step: says that a lone leading axis of rewards or transitions holds steps.
 
-    The attribute `rewards` holds the expected reward of each pair.
+    The attribute `rewards` holds the expected reward of each pair, and `leak` how far from one
+    a row in use sums at most.
     """
 
     def __init__(
@@ -58,10 +60,11 @@ class MDP:
         self.kernel = _promote(kernel, rewards)
         self._check_steps("transitions", kernel.shape[:-3], per_step)
         self.terminal = self._terminal(terminal)
-        self.allowed = self._allowed(allowed)
+        self.allowed, self.has_mask = self._allowed(allowed), allowed is not None
         self.initial = self._initial(initial)
         self._set_rewards(rewards, transition_rewards, per_step)
         self._check_kernel(kernel, may_lose_mass=isinstance(transitions, Kernel))
+        self.kernel.prepare()
 
     @property
     def states(self) -> int:
@@ -110,6 +113,7 @@ class MDP:
         """The same MDP restricted to those of its actions that `allowed` also admits."""
         other = copy.copy(self)
         other.allowed = self._allowed(self.allowed & self._allowed(allowed))
+        other.has_mask = other.allowed.ndim > 2 or not other.allowed.all()
         return other
 
     def to(
@@ -214,6 +218,7 @@ class MDP:
     def _check_kernel(self, kernel: Kernel, may_lose_mass: bool) -> None:
         kernel.check("transitions")
         mass = kernel.mass().to(self.device)
+        self.leak = math.inf if mass.is_meta else float(((mass - 1).abs() * self.live).max())
         if may_lose_mass:
             excess = mass > 1 + sum_tolerance(mass.dtype)
             refuse(excess & self.live, "transitions", "sums to more than one", mass)

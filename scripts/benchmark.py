@@ -48,7 +48,7 @@ def dense(**options):
 
 
 def sticky(tasks=1):
-    """Each state keeps 95% of its mass, so the values never settle and no product is reused."""
+    """Each state keeps 95% of its mass, so the values never settle."""
     case = dense(tasks=tasks)
     return case._replace(rows=0.05 * case.rows + 0.95 * np.eye(500).repeat(10, 0))
 
@@ -91,7 +91,7 @@ def peak_megabytes(case, device):
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def compare(name, case, device, pool):
+def compare(name, case, device):
     solve, building = timed(lambda: peers.ours(case, device))
     expected, ours, theirs = as_array(solve()), median_ms(solve), []
     for makers in PEERS[device].values():
@@ -100,14 +100,18 @@ def compare(name, case, device, pool):
             np.testing.assert_allclose(as_array(peer()), expected, rtol=0, atol=1e-10)
         theirs.append(min(map(median_ms, solvers), default=np.inf))
     cells = [f"{ms:,.1f}" if np.isfinite(ms) else "" for ms in (ours, *theirs)]
-    peak = pool.apply(peak_megabytes, (case, device))
+    # A server forks the worker, so that it does not inherit this process's peak memory.
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        peak = pool.apply(peak_megabytes, (case, device))
     row(name, *cells, f"{min(theirs) / ours:.1f}", f"{building:,.0f}", f"{peak:,.0f}")
     return min(theirs) / ours
 
 
 def machine_limits(device):
     """What plain torch reaches here: reading the dense kernel, and one large matrix product."""
-    table, square = (torch.rand(n, dtype=torch.float64, device=device) for n in (2_500_000, 1500**2))
+    table, square = (
+        torch.rand(n, dtype=torch.float64, device=device) for n in (2_500_000, 1500**2)
+    )
     square = square.view(1500, 1500)
     reading, multiplying = median_ms(table.sum), median_ms(lambda: square @ square)
     print(
@@ -127,19 +131,15 @@ if __name__ == "__main__":
     device = parser.parse_args().device
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device")
-    # A server forks the workers, so that they do not inherit this process's peak memory.
-    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
-        names = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
-        row(*names)
-        row(*["---"] * len(names))
-        ratios = []
-        for name, make in (CASES | SLOW_MIXING).items():
-            try:
-                ratio = compare(name, make(), device, pool)
-            except orl.InputError as missing:
-                row(name, str(missing))
-            else:
-                ratios += [ratio] * (name in CASES)
+    names = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
+    row(*names)
+    row(*["---"] * len(names))
+    ratios = []
+    for name, make in (CASES | SLOW_MIXING).items():
+        try:
+            ratios += [compare(name, make(), device)] * (name in CASES)
+        except orl.InputError as missing:
+            row(name, str(missing))
     mean = statistics.geometric_mean(ratios)
     print(f"\nGeometric mean of the first {len(ratios)} speed-ups: {mean:.1f}.")
     machine_limits(device)

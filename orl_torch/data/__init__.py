@@ -1,5 +1,6 @@
 """Logs of decisions: drawing them, reading them and counting them."""
 
+from orl_torch.data.count_sampling import sample_counts
 from orl_torch.data.counts import Counts, Transitions, count, tally
 from orl_torch.data.labels import Labels
 from orl_torch.data.log import NO_STATE, Log
@@ -21,6 +22,7 @@ __all__ = [
     "read_policy",
     "read_rewards",
     "sample",
+    "sample_counts",
     "sample_pairs",
     "tally",
     "write_policy",

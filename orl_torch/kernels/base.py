@@ -81,6 +81,9 @@ class Kernel(ABC):
     def device(self) -> torch.device:
         return self.tensors[0].device
 
+    def prepare(self) -> None:  # noqa: B027 - most kernels have nothing to do
+        """Lay the entries out for products now, instead of in the first one."""
+
     def mass(self) -> Tensor:
         """Row sums, of size `shape[:-1]`."""
         return self.expect(self.tensors[0].new_ones(self.states))

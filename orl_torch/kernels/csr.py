@@ -11,27 +11,50 @@ import torch
 from torch import Tensor
 
 _GATHERED_AT_ONCE = 2**18
+_MERGED_FROM = 2**17
 
 
 class SparseMatrix:
-    """A matrix of `size` from its entries, which are distinct and sorted by row, then column."""
+    """A matrix of `size` from its entries, which are distinct and sorted by row, then column.
+
+    Products run over its distinct rows: tables often repeat one row for many actions.
+    """
 
     def __init__(self, rows: Tensor, columns: Tensor, values: Tensor, size: tuple[int, int]):
         index = torch.int32 if max(*size, len(values)) < 2**31 - 1 else torch.int64  # faster
-        self.rows, self.columns = rows.to(index), columns.to(index)
-        self.values, self.size = values, size
+        self.rows, self.columns, self.values = rows.to(index), columns.to(index), values
+        self.distinct = _compress(self.rows, self.columns, values.detach(), size)
+        self.copy_of: Tensor | None = None
+        if (
+            len(values) >= _MERGED_FROM
+            and (first := _first_copies(self.distinct, rows)) is not None
+        ):
+            original = first == torch.arange(size[0], device=first.device)
+            self.copy_of, kept = (original.cumsum(0) - 1)[first], original[rows]
+            entries = self.copy_of[rows[kept]].to(index), self.columns[kept], values.detach()[kept]
+            self.distinct = _compress(*entries, (int(original.sum()), size[1]))
 
     @cached_property
-    def csr(self) -> Tensor:
-        return _compress(self.rows, self.columns, self.values.detach(), self.size)
+    def transposed(self) -> Tensor:
+        csr = self.distinct
+        rows, order = csr.col_indices().sort(stable=True)
+        columns = torch.repeat_interleave(csr.crow_indices().diff())
+        return _compress(rows, columns[order], csr.values()[order], (csr.shape[1], csr.shape[0]))
 
-    @cached_property
-    def transposed_csr(self) -> Tensor:
-        rows, order = self.columns.sort(stable=True)
-        return _compress(rows, self.rows[order], self.values.detach()[order], self.size[::-1])
+    def product(self, vectors: Tensor, transposed: bool) -> Tensor:
+        """`multiply`, outside autograd."""
+        if self.copy_of is None:
+            return _times(self.transposed if transposed else self.distinct, vectors)
+        copy_of = self.copy_of.expand(len(vectors), -1)
+        if transposed:
+            merged = vectors.new_zeros(len(vectors), len(self.distinct))
+            return _times(self.transposed, merged.scatter_add_(1, copy_of, vectors))
+        return _times(self.distinct, vectors).gather(1, copy_of)
 
     def multiply(self, vectors: Tensor, transposed: bool = False) -> Tensor:
         """The matrix, or its transpose, times each row of `vectors` [B, N]."""
+        if not torch.is_grad_enabled():
+            return self.product(vectors, transposed)
         product: Tensor = _Product.apply(self.values, vectors, self, transposed)  # type: ignore[no-untyped-call]
         return product
 
@@ -51,6 +74,30 @@ def sampled_outer(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) ->
     return total
 
 
+def _times(csr: Tensor, vectors: Tensor) -> Tensor:
+    if len(vectors) == 1:
+        return (csr @ vectors[0].contiguous()).unsqueeze(0)
+    return (csr @ vectors.T.contiguous()).T.contiguous()
+
+
+def _first_copies(csr: Tensor, rows: Tensor) -> Tensor | None:
+    """For each row, the first that equals it; None if merging them would save under a fifth."""
+    starts, own = csr.crow_indices().long(), torch.arange(len(csr), device=csr.device)
+    probe = torch.rand(csr.shape[1], generator=torch.Generator().manual_seed(0), dtype=csr.dtype)
+    group = (csr @ probe.to(csr.device)).nan_to_num().unique(return_inverse=True)[1]
+    first, sizes = (
+        own.scatter_reduce(0, group, own, "amin", include_self=False)[group],
+        starts.diff(),
+    )
+    first = torch.where(sizes[first] == sizes, first, own)
+    if sizes[first != own].sum() < 0.2 * len(rows):
+        return None
+    # Equal products only suggest equal rows, so compare the entries themselves.
+    twin = torch.arange(len(rows), device=rows.device) + (starts[first] - starts[:-1])[rows]
+    differs = (csr.values() != csr.values()[twin]) | (csr.col_indices() != csr.col_indices()[twin])
+    return first.index_put_((rows[differs],), rows[differs])
+
+
 def _compress(rows: Tensor, columns: Tensor, values: Tensor, size: tuple[int, int]) -> Tensor:
     every_row = torch.arange(size[0] + 1, dtype=rows.dtype, device=rows.device)
     starts = torch.searchsorted(rows, every_row).to(rows.dtype)
@@ -66,10 +113,7 @@ class _Product(torch.autograd.Function):
     ) -> Tensor:
         ctx.matrix, ctx.transposed = matrix, transposed
         ctx.save_for_backward(vectors)
-        csr = matrix.transposed_csr if transposed else matrix.csr
-        if len(vectors) == 1:
-            return (csr @ vectors[0].contiguous()).unsqueeze(0)
-        return (csr @ vectors.T.contiguous()).T
+        return matrix.product(vectors, transposed)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -31,6 +31,9 @@ class ScaledKernel(Kernel):
     def tensors(self) -> tuple[Tensor, ...]:
         return self.weights, *self.rows.tensors
 
+    def prepare(self) -> None:
+        self.rows.prepare()
+
     def expect(self, values: Tensor) -> Tensor:
         return self.weights * self.rows.expect(values)
 

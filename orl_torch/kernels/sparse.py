@@ -61,6 +61,13 @@ class SparseKernel(Kernel):
         blocks = self.shape[:-3].numel()
         return SparseMatrix(rows, columns, self.values, (blocks * pairs, blocks * self.states))
 
+    def prepare(self) -> None:
+        if self.steps == 1:
+            self._matrix  # noqa: B018 - built on first use
+        else:
+            for kernel in self._by_step:
+                kernel.prepare()
+
     def expect(self, values: Tensor) -> Tensor:
         return torch.unflatten(self._multiply(values, transposed=False), -1, self.shape[-3:-1])
 
@@ -70,6 +77,9 @@ class SparseKernel(Kernel):
     def _multiply(self, vectors: Tensor, transposed: bool) -> Tensor:
         own = self.shape[:-3]
         lead = common_lead(vectors.shape[:-1], own)
+        if own.numel() == 1:
+            flat = vectors.reshape(-1, vectors.shape[-1])
+            return self._matrix.multiply(flat, transposed).view(*lead, -1)
         blocks = group(vectors, lead, own)
         product = self._matrix.multiply(blocks.flatten(1), transposed)
         return ungroup(product.unflatten(1, (blocks.shape[1], -1)), lead, own)

@@ -28,6 +28,10 @@ class SumKernel(Kernel):
     def _total(self, part: Callable[[Kernel], Tensor]) -> Tensor:
         return reduce(torch.add, map(part, self.terms))
 
+    def prepare(self) -> None:
+        for term in self.terms:
+            term.prepare()
+
     def expect(self, values: Tensor) -> Tensor:
         return self._total(lambda term: term.expect(values))
 

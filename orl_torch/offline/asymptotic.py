@@ -22,7 +22,7 @@ class Scored(NamedTuple):
 
     Attributes:
         scores: each episode's [E]; their mean is the estimate.
-        thin: a floor on the standard error, for outcomes too rare for the thinnest pair to have shown.
+        thin: a floor on the standard error, for outcomes too rare to have shown.
         below, above: how much lower and higher the truth may be, beyond sampling error.
     """
 

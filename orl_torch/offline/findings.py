@@ -29,7 +29,8 @@ class Support(NamedTuple):
 
     def __str__(self) -> str:
         pairs = "; ".join(
-            f"action {action} in state {state} ({rows:,} rows)" for state, action, rows in self.wanted[:3]
+            f"action {action} in state {state} ({rows:,} rows)"
+            for state, action, rows in self.wanted[:3]
         )
         return (
             f"The log does not support {self.unseen:.1%} of its path, and has under {THIN_ROWS} "

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
-from orl_torch.planning.backups import Backup, Fixed
+from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
 
@@ -42,11 +42,15 @@ class _Values(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backup, later = ctx.backup, ctx.saved_tensors[0][..., 1:, :]
+        backup: Backup = ctx.backup
+        later = ctx.saved_tensors[0][..., 1:, :]
+        small = later.numel() * backup.mdp.actions <= NUMBERS_AT_ONCE
+        whole = backup.policy(later, None) if small else None
 
         def policy(step: int) -> Tensor:
-            probabilities: Tensor = backup.policy(later.narrow(-2, step, 1), step)
-            return probabilities
+            if whole is None:
+                return backup.policy(later.narrow(-2, step, 1), step)
+            return at_step(whole, step)
 
         mass, pairs = forward_sweep(backup.mdp, policy, grad, backup.mdp.discount)
         rewards = pairs if ctx.needs_input_grad[1] else None

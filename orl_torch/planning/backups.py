@@ -1,7 +1,7 @@
 """One Bellman backup, with three ways to turn action values into a state's value.
 
-Each method takes the next step's values [..., 1, S] and a `step`, or the values after every
-step [..., H, S] and `step=None`.
+The methods that take `later` values take either one step's [..., 1, S] and that `step`, or those
+after every step [..., H, S] and `step=None`.
 """
 
 import math
@@ -10,22 +10,28 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from orl_torch.kernels.axes import at_step
+from orl_torch.kernels.axes import at_step, common_lead
 from orl_torch.mdp import MDP
 
 TIE_ULPS = 8
 """Action values this many rounding errors apart count as tied."""
 
-_NUMBERS_AT_ONCE = 2**23
+NUMBERS_AT_ONCE = 2**22
+"""Up to this size, the policies of all steps are found in one product."""
 
 
 class Backup(ABC):
+    """`lead` is the shape [..., T] that its inputs broadcast to."""
+
     def __init__(self, mdp: MDP) -> None:
         self.mdp = mdp
+        self.lead = common_lead(
+            (1,), mdp.kernel.shape[:-3], mdp.rewards.shape[:-2], mdp.allowed.shape[:-2]
+        )
 
     @abstractmethod
-    def value(self, later: Tensor, step: int | None) -> Tensor:
-        """V [..., T, S], before terminal states are zeroed."""
+    def value(self, q: Tensor, step: int) -> Tensor:
+        """V [..., 1, S] from one step's Q, before terminal states are zeroed."""
 
     @abstractmethod
     def policy(self, later: Tensor, step: int | None) -> Tensor:
@@ -45,18 +51,18 @@ class Backup(ABC):
         return rewards.add(kernel.expect(later), alpha=self.mdp.discount)
 
     def _mask(self, q: Tensor, step: int | None) -> Tensor:
-        return torch.where(at_step(self.mdp.allowed, step), q, -math.inf)
+        return q.where(at_step(self.mdp.allowed, step), -math.inf) if self.mdp.has_mask else q
 
 
 class Greedy(Backup):
     """V = max Q. Ties go to the lowest action."""
 
-    def value(self, later: Tensor, step: int | None) -> Tensor:
-        return self._mask(self.q(later, step), step).amax(-1)
+    def value(self, q: Tensor, step: int) -> Tensor:
+        return self._mask(q, step).amax(-1)
 
     @torch.no_grad()
     def policy(self, later: Tensor, step: int | None) -> Tensor:
-        if step is None and later.numel() * self.mdp.actions > _NUMBERS_AT_ONCE:
+        if step is None and later.numel() * self.mdp.actions > NUMBERS_AT_ONCE:
             policy = later.new_empty(*later.shape, self.mdp.actions)
             for h in range(self.mdp.horizon):
                 policy.narrow(-3, h, 1).copy_(self.policy(later.narrow(-2, h, 1), h))
@@ -64,7 +70,11 @@ class Greedy(Backup):
         # Equal rows can round differently in a matrix product. Allowing for each Q's own
         # rounding error keeps ties independent of the kernel's format and of the device.
         q = self.masked_q(later, step)
-        magnitude = self._backup(at_step(self.mdp.rewards, step).abs(), later.abs(), step)
+        rewards = at_step(self.mdp.rewards, step)
+        if later.is_cpu and later.min() >= 0 and rewards.min() >= 0:
+            magnitude = q.clamp(min=0)
+        else:
+            magnitude = self._backup(rewards.abs(), later.abs(), step)
         slack = magnitude.mul_(TIE_ULPS * torch.finfo(q.dtype).eps)
         tied = q >= q.amax(-1, keepdim=True) - slack
         return torch.zeros_like(q).scatter_(-1, tied.byte().argmax(-1, keepdim=True), 1)
@@ -77,16 +87,15 @@ class Soft(Backup):
         super().__init__(mdp)
         self.temperature = temperature
 
-    def value(self, later: Tensor, step: int | None) -> Tensor:
-        best, logits = self._logits(later, step)
+    def value(self, q: Tensor, step: int) -> Tensor:
+        best, logits = self._logits(self._mask(q, step))
         return best.squeeze(-1) + self.temperature * logits.logsumexp(-1)
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
-        return self._logits(later, step)[1].softmax(-1)
+        return self._logits(self.masked_q(later, step))[1].softmax(-1)
 
-    def _logits(self, later: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
+    def _logits(self, q: Tensor) -> tuple[Tensor, Tensor]:
         """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
-        q = self.masked_q(later, step)
         best = q.detach().amax(-1, keepdim=True)
         return best, (q - best) / self.temperature
 
@@ -96,10 +105,10 @@ class Fixed(Backup):
 
     def __init__(self, mdp: MDP, given: Tensor) -> None:
         super().__init__(mdp)
-        self.given = given
+        self.given, self.lead = given, common_lead(self.lead, given.shape[:-2])
 
-    def value(self, later: Tensor, step: int | None) -> Tensor:
-        return (self.policy(later, step) * self.q(later, step)).sum(-1)
+    def value(self, q: Tensor, step: int) -> Tensor:
+        return (at_step(self.given, step) * q).sum(-1)
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         return at_step(self.given, step)

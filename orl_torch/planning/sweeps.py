@@ -2,22 +2,27 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backups import Backup
+from orl_torch.planning.shortcuts import Shortcuts
 
 
 def backward_sweep(backup: Backup) -> Tensor:
     """Values [..., H+1, S] by backward induction from V_H = 0."""
-    mdp = backup.mdp
-    values = [mdp.rewards.new_zeros(1, mdp.states)]
+    mdp, shortcuts = backup.mdp, Shortcuts(backup)
+    v = mdp.rewards.new_zeros(*backup.lead[:-1], mdp.horizon + 1, mdp.states)
+    later = v.new_zeros(1, mdp.states)
     for step in reversed(range(mdp.horizon)):
-        values.append(backup.value(values[-1], step).masked_fill(mdp.terminal, 0))
-    values[0] = torch.zeros_like(values[-1])
-    return torch.cat(values[::-1], dim=-2)
+        now = shortcuts.value(later, step).masked_fill_(mdp.terminal, 0)
+        v.narrow(-2, step, 1).copy_(now)
+        if (rest := shortcuts.remaining_values(now, later, step)) is not None:
+            v.narrow(-2, 0, step).copy_(rest)
+            break
+        later = now
+    return v
 
 
 def forward_sweep(

@@ -65,3 +65,15 @@ def test_impossible_requests_are_refused():
     ]:
         with pytest.raises(orl.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_directly_drawn_counts_have_the_law_of_episodes(seed, device):
+    mdp, n = cases.mdp(seed).to(device), 50
+    policy = cases.policy(np.random.default_rng(seed), mdp)
+    counts = orl.sample_counts(mdp, policy, n, repeats=4000, seed=seed)
+    chance = orl.occupancy(mdp, policy).unsqueeze(-1) * mdp.kernel.to_dense()
+    assert_close(counts[..., :-1].mean(0) / n, chance, atol=0.005, rtol=0)
+    assert_close(counts[..., :-1].var(0) / n, chance * (1 - chance), atol=0.005, rtol=0.1)
+    arrived = counts[:, :-1, ..., :-1].sum((2, 3)) * ~mdp.terminal
+    assert arrived.equal(counts[:, 1:].sum((3, 4)))

@@ -92,7 +92,7 @@ def test_a_sweep_gives_each_job_a_folder(command):
 
 
 def test_a_refused_job_does_not_end_a_sweep(command, capfd):
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit, match="a job failed"):
         command("--multirun", "points=0,1", *SMALL)
     assert [path.parent.name for path in Path().glob("runs/*/*/results.json")] == ["1"]
     assert "points must be a whole number" in capfd.readouterr().err

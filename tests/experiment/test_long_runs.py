@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,3 +91,27 @@ def test_the_command_spreads_a_fit_over_two_processes(results, loopback):
     assert results(*overrides, "trainer.devices=2")["fit/nll"] == pytest.approx(
         alone["fit/nll"], abs=1e-12
     )
+
+
+@pytest.mark.parametrize(
+    ("launcher", "plugin"), [("joblib", "joblib"), ("submitit_local", "submitit")]
+)
+def test_launchers_finish_a_sweep_past_a_failed_job(tmp_path, launcher, plugin):
+    pytest.importorskip(f"hydra_plugins.hydra_{plugin}_launcher")
+    sweep = ["--multirun", f"launcher={launcher}", "episodes=0,20", "horizon=2", "points=1"]
+    done = subprocess.run(
+        [Path(sys.executable).with_name("orl"), *sweep],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert "episodes must be a whole number" in done.stderr
+    assert [path.parent.name for path in tmp_path.glob("runs/*/*/results.json")] == ["1"]
+
+
+def test_the_slurm_config_composes(command, capfd):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    command("launcher=slurm", "hydra.launcher.partition=short", "--cfg=hydra")
+    assert "SlurmLauncher" in capfd.readouterr().out

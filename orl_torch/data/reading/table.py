@@ -30,7 +30,8 @@ EMPTY = -1
 """The code of an empty cell in a column of labels."""
 
 _TRUE, _FALSE = {"true", "t", "yes", "y", "1"}, {"false", "f", "no", "n", "0"}
-_NUMERIC = ("BOOLEAN", "DOUBLE", "FLOAT", "BIGINT", "INTEGER", "SMALLINT", "TINYINT")
+_INTEGERS = ("BIGINT", "INTEGER", "SMALLINT", "TINYINT")
+_NUMERIC = (*_INTEGERS, "BOOLEAN", "DOUBLE", "FLOAT")
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -84,7 +85,7 @@ class Table:
         self.others = {f"other{i}": [i] for i in rest if others}
         self.roles = {role: columns for role, columns in (found | self.others).items() if columns}
         cells = ", ".join(f'{_joined(columns)} AS "{role}"' for role, columns in self.roles.items())
-        blank = " AND ".join(f"{_text(f'c{i}')} IS NULL" for i in range(len(source.header)))
+        blank = " AND ".join(_is_empty(f"c{i}") for i in range(len(source.header)))
         db.execute(f"CREATE TABLE cells AS SELECT {cells}, {blank} AS blank FROM source")
         if self._one("SELECT count(*) FROM cells WHERE NOT blank") == 0:
             raise InputError("there are no rows below the header")
@@ -94,6 +95,8 @@ class Table:
 
     def labels(self, *roles: str) -> tuple[tuple[str, ...], list[Tensor]]:
         """The labels that `roles` share, numbers first and by value, and each role's codes [N]."""
+        if all(self._type(role) in _INTEGERS for role in roles):
+            return self._integer_labels(roles)
         texts = [f"nfc_normalize({_text(role)})" for role in roles]
         union = " UNION ".join(f"SELECT DISTINCT {text} AS label FROM cells" for text in texts)
         self.db.execute(
@@ -124,12 +127,12 @@ class Table:
 
     def numbers(self, role: str, needed: Tensor | bool = True) -> Tensor:
         """Finite numbers [N]. An empty cell is NaN, and is refused in the `needed` rows."""
-        numeric = self._one(f'SELECT typeof("{role}") FROM cells LIMIT 1') in _NUMERIC
+        numeric = self._type(role) in _NUMERIC
         cell = f'"{role}"' if numeric else _text(role)
         values = self._fetch(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
         if values.isfinite().all():
             return values
-        empty = self._fetch(f"{_text(role)} IS NULL")
+        empty = self._fetch(_is_empty(role))
         if (values.isnan() & ~empty).any():
             values = self._written_numbers(role)
         self.refuse(~values.isfinite() & ~empty, role, "is not a finite number")
@@ -164,6 +167,8 @@ class Table:
 
     def flags(self, role: str) -> Tensor:
         """True/false, yes/no or 1/0 in any case [N]. An empty cell is false."""
+        if self._type(role) == "BOOLEAN":
+            return self._fetch(f'coalesce("{role}", false)')
         labels, (codes,) = self.labels(role)
         words = [*map(spellings.loose, labels), "false"]  # `EMPTY` indexes the last
         known = torch.tensor([word in _TRUE | _FALSE for word in words])
@@ -187,6 +192,19 @@ class Table:
         repeated = torch.zeros_like(keys, dtype=torch.bool)
         repeated[order[1:]] = ordered[1:] == ordered[:-1]
         self.refuse(repeated, role, problem)
+
+    def _integer_labels(self, roles: Sequence[str]) -> tuple[tuple[str, ...], list[Tensor]]:
+        """As `labels`, without turning every cell into text."""
+        union = " UNION ".join(f'SELECT DISTINCT "{role}" AS x FROM cells' for role in roles)
+        found = self.db.execute(f"SELECT x::BIGINT AS x FROM ({union}) WHERE x NOT NULL ORDER BY x")
+        values, codes = torch.from_numpy(found.fetchnumpy()["x"]), []
+        for role in roles:
+            code = torch.searchsorted(values, self._fetch(f'coalesce("{role}", 0)::BIGINT'))
+            codes.append(code.masked_fill_(self._fetch(_is_empty(role)), EMPTY))
+        return tuple(map(str, values.tolist())), codes
+
+    def _type(self, role: str) -> str:
+        return str(self._one(f'SELECT typeof("{role}") FROM cells LIMIT 1'))
 
     def _written_numbers(self, role: str) -> Tensor:
         """By the decimal mark that suits the whole column. Semicolon files favour the comma."""
@@ -237,6 +255,12 @@ def _text(column: str) -> str:
     """SQL for a cell as trimmed text; NULL if it is empty, or a float column's NaN."""
     text = f"""nullif(trim("{column}"::VARCHAR), '')"""
     return f"""if(typeof("{column}") IN ('FLOAT', 'DOUBLE'), nullif({text}, 'nan'), {text})"""
+
+
+def _is_empty(column: str) -> str:
+    is_number = f"""typeof("{column}") IN {_NUMERIC}"""
+    no_number = f"""coalesce(isnan(TRY_CAST("{column}" AS DOUBLE)), true)"""
+    return f"if({is_number}, {no_number}, {_text(column)} IS NULL)"
 
 
 def _joined(columns: list[int]) -> str:

@@ -24,17 +24,16 @@ _USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLErr
 
 
 class FailedJobError(Exception):
-    """A job of a sweep was refused, and has said why."""
+    """A job of a sweep was refused."""
 
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors reach us instead of Hydra's printer
-    sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
     sys.argv[1:] = quote_text(sys.argv[1:])
     try:
         _job()
-    except FailedJobError:
-        sys.exit(1)
+    except FailedJobError as failure:
+        sys.exit(f"orl: the sweep ran to its end, but a job failed. {failure}")
     except _USER_ERRORS as error:
         sys.exit(f"orl: {_explain(error)}")
 
@@ -44,8 +43,10 @@ def _job(config: DictConfig) -> None:
     # Lightning takes seconds to import, which --help and a typo should not wait for.
     from orl_torch.experiment.cli.job import run_job
 
+    sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
     runtime = HydraConfig.get()
     folder, overrides = Path(runtime.runtime.output_dir), list(runtime.overrides.task)
+    overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
         check_overrides(overrides, has_log=config.log is not None)
         with _resumable(folder, overrides):
@@ -55,8 +56,9 @@ def _job(config: DictConfig) -> None:
             folder.rmdir()  # only if it is empty
         if runtime.mode == RunMode.RUN:
             sys.exit(f"orl: {_explain(error)}")
-        print(f"{_command(overrides)}: {_explain(error)}", file=sys.stderr)
-        raise FailedJobError from error  # an exit would end the whole sweep
+        message = f"{_command(overrides)}: {_explain(error)}"
+        print(message, file=sys.stderr)
+        raise FailedJobError(message) from error  # an exit would end the whole sweep
 
 
 @contextmanager
@@ -88,6 +90,8 @@ def _explain(error: BaseException) -> str:
     for trailer in ("Config search path", "To append to your config", "full_key:", "See https://"):
         text = text.split(trailer)[0]
     message = " ".join(text.split())
+    if missing := re.search(r"hydra/launcher/(joblib|submitit)", message):
+        return f"this launcher needs a plugin: pip install hydra-{missing[1]}-launcher"
     key = getattr(error, "full_key", None)
     if isinstance(error, HydraException) and isinstance(error.__cause__, OmegaConfBaseException):
         return f"{message.rstrip('.')}: {_explain(error.__cause__)}"
