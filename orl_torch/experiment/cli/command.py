@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from orl_torch.checks import InputError
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
 
-_USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
+USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
 
 
 class FailedJobError(Exception):
@@ -34,8 +34,8 @@ def main() -> None:
         _job()
     except FailedJobError as failure:
         sys.exit(f"orl: the sweep ran to its end, but a job failed. {failure}")
-    except _USER_ERRORS as error:
-        sys.exit(f"orl: {_explain(error)}")
+    except USER_ERRORS as error:
+        sys.exit(f"orl: {explain(error)}")
 
 
 @hydra.main(config_path="pkg://orl_torch.conf", config_name="config", version_base="1.3")
@@ -51,12 +51,12 @@ def _job(config: DictConfig) -> None:
         check_overrides(overrides, has_log=config.log is not None)
         with _resumable(folder, overrides):
             run_job(config, folder, _command(overrides))
-    except _USER_ERRORS as error:
+    except USER_ERRORS as error:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty
         if runtime.mode == RunMode.RUN:
-            sys.exit(f"orl: {_explain(error)}")
-        message = f"{_command(overrides)}: {_explain(error)}"
+            sys.exit(f"orl: {explain(error)}")
+        message = f"{_command(overrides)}: {explain(error)}"
         print(message, file=sys.stderr)
         raise FailedJobError(message) from error  # an exit would end the whole sweep
 
@@ -84,7 +84,7 @@ def _command(overrides: list[str]) -> str:
     return shlex.join(["orl", *plain])
 
 
-def _explain(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
     """The message on one line, without Hydra's search paths and its advice to append a typo."""
     text = str(error)
     for trailer in ("Config search path", "To append to your config", "full_key:", "See https://"):
@@ -94,5 +94,5 @@ def _explain(error: BaseException) -> str:
         return f"this launcher needs a plugin: pip install hydra-{missing[1]}-launcher"
     key = getattr(error, "full_key", None)
     if isinstance(error, HydraException) and isinstance(error.__cause__, OmegaConfBaseException):
-        return f"{message.rstrip('.')}: {_explain(error.__cause__)}"
+        return f"{message.rstrip('.')}: {explain(error.__cause__)}"
     return f"{key}: {message}" if key and key not in message else message

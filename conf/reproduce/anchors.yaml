@@ -1,0 +1,20 @@
+title: With anchors, the error does not grow with the states
+quantity: error in Q
+measure:
+  _target_: orl_torch.experiment.reproduce.experiments.anchors
+  samples: 4000
+  states: 100
+  anchors: 8
+  horizon: 10
+vary:
+  samples:
+    label: samples N at each anchor
+    points: [250, 1000, 4000, 16000, 64000]
+    theory: {anchor: -0.5}
+  states:
+    label: states S
+    points: [25, 100, 400, 1600]
+    suffix: _by_states
+    theory: {anchor: 0.0}
+repeats: 60
+quick: {repeats: 12}

@@ -1,0 +1,12 @@
+title: Constrained plans lose and violate less with more episodes
+quantity: mean positive part
+measure:
+  _target_: orl_torch.experiment.reproduce.experiments.constrained
+  env: {_target_: orl_torch.envs.random_mdp, states: 10, actions: 3, horizon: 10}
+vary:
+  episodes:
+    label: episodes
+    points: [250, 1000, 4000, 16000, 64000]
+    theory: {suboptimality: -0.5, violation: -0.5}
+repeats: 300
+quick: {repeats: 40}

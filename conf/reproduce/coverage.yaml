@@ -1,0 +1,13 @@
+title: Thin coverage costs as much as few episodes
+quantity: suboptimality at the worst τ
+measure:
+  _target_: orl_torch.experiment.reproduce.experiments.coverage
+  horizon: 22
+  episodes: 1000000
+vary:
+  d_m:
+    label: d_m
+    points: [0.001, 0.003, 0.01, 0.03, 0.1]
+    theory: {suboptimality: -0.5}
+repeats: 500
+quick: {repeats: 100}

@@ -1,0 +1,1 @@
+"""The papers' rates, measured. Each experiment is a config in conf/reproduce."""
