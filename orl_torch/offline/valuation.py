@@ -18,8 +18,9 @@ from orl_torch.offline.shrinkage import Shrunk
 from orl_torch.offline.support import unseen_visits
 from orl_torch.planning import evaluate, occupancy
 
-FOLD_DEPENDENCE = 2.0
-"""Each fold's policy is learned from the others' episodes, which about doubles the variance."""
+GIVEN_INFLATION, LEARNED_INFLATION = 1.5, 2.0
+"""Factors on the variance, set by simulation. The folds' scores are not independent: each fold's
+model comes from the others' episodes, and a learned policy does too."""
 
 
 class Valuation:
@@ -34,7 +35,7 @@ class Valuation:
         policy = self._completed(policy)
         if self.sample.episodes < MIN_EPISODES:
             return self._unsayable(policy)
-        return self._estimate(policy, self._score([policy] * FOLDS))
+        return self._estimate(policy, self._score([policy] * FOLDS), GIVEN_INFLATION)
 
     def learn(self, planner: Callable[[Shrunk], Tensor]) -> Learned:
         """Hands over the plan from all the data, valued by the plans from four fifths of it."""
@@ -52,8 +53,8 @@ class Valuation:
             below=scored.below + max(0, -lift), above=scored.above + max(0, lift)
         )
         logged = self._score([habit] * FOLDS, Handover.at_cut(self.sample.log, self.task))
-        new, old = self._estimate(policy, scored, FOLD_DEPENDENCE), self._estimate(habit, logged)
-        gain = scored.minus(logged).interval(0.95, FOLD_DEPENDENCE)
+        new, old = self._estimate(policy, scored, LEARNED_INFLATION), self._estimate(habit, logged)
+        gain = scored.minus(logged).interval(0.95, LEARNED_INFLATION)
         if self.proved is not None:
             gain = new.value - old.value, new.lower - old.upper, new.upper - old.lower
         return Learned(policy, new, old, Estimate(*gain, new.kind))

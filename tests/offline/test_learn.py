@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import orl_torch as orl
 from orl_torch import envs
+from orl_torch.offline.valuation import GIVEN_INFLATION
 
 import cases
 
@@ -81,7 +82,9 @@ def test_a_one_step_estimate_is_the_mean_of_the_arm():
     rewards = np.random.default_rng(0).normal(size=4000)
     found, arm = orl.estimate(bandit([0, 1] * 2000, rewards), [[0, 1]], 1), rewards[1::2]
     assert found.value == pytest.approx(arm.mean(), abs=2e-3)
-    assert found.upper - found.lower == pytest.approx(2 * 1.96 * arm.std() / 2000**0.5, rel=0.06)
+    assert found.upper - found.lower == pytest.approx(
+        2 * 1.96 * arm.std() * (GIVEN_INFLATION / 2000) ** 0.5, rel=0.06
+    )
 
 
 @pytest.mark.parametrize("discount", [1, 0.9])
