@@ -49,7 +49,7 @@ def _job(config: DictConfig) -> None:
     overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
         check_overrides(overrides, has_log=config.log is not None)
-        with _resumable(folder, overrides):
+        with _resumable(folder, sys.argv[1:] if runtime.mode == RunMode.RUN else overrides):
             run_job(config, folder, _command(overrides))
     except USER_ERRORS as error:
         with suppress(OSError):
@@ -62,11 +62,12 @@ def _job(config: DictConfig) -> None:
 
 
 @contextmanager
-def _resumable(folder: Path, overrides: list[str]) -> Iterator[None]:
+def _resumable(folder: Path, arguments: list[str]) -> Iterator[None]:
     """On SIGTERM or Ctrl-C, say how to resume, and exit with the usual status."""
 
     def stop(number: int, _: object) -> None:
-        again = _command([*overrides, f"hydra.run.dir={folder}"])
+        others = [word for word in arguments if not word.startswith("hydra.run.dir=")]
+        again = _command([*others, f"hydra.run.dir={folder}"])
         print(f"\norl: stopped. To resume: {again}", file=sys.stderr)
         sys.exit(128 + number)
 
