@@ -1,7 +1,6 @@
 """The finite-horizon MDP record, checked on construction."""
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,8 +36,8 @@ class MDP:
         transition_rewards: r(s, a, s') in the kernel's shape or [S, A, S], on top of `rewards`.
         per_step: says that a lone leading axis of rewards or transitions holds steps.
 
-    The attribute `rewards` holds the expected reward of each pair, and `leak` how far from one
-    a row in use sums at most.
+    The attribute `rewards` holds the expected reward of each pair, and `leak` a bound on how far
+    from one a row in use sums.
     """
 
     def __init__(
@@ -121,6 +120,7 @@ class MDP:
     ) -> "MDP":
         """The MDP on another device or in another floating-point dtype."""
         other = copy.copy(self)
+        other.leak = self.leak if dtype in (None, torch.float64) else 1.0
         for name, value in vars(self).items():
             if isinstance(value, Tensor) and not value.is_floating_point():
                 setattr(other, name, value.to(device=device))
@@ -218,7 +218,8 @@ class MDP:
     def _check_kernel(self, kernel: Kernel, may_lose_mass: bool) -> None:
         kernel.check("transitions")
         mass = kernel.mass().to(self.device)
-        self.leak = math.inf if mass.is_meta else float(((mass - 1).abs() * self.live).max())
+        exact = mass.dtype == torch.float64 and not mass.is_meta
+        self.leak = float(((mass - 1).abs() * self.live).max()) if exact else 1.0
         if may_lose_mass:
             excess = mass > 1 + sum_tolerance(mass.dtype)
             refuse(excess & self.live, "transitions", "sums to more than one", mass)

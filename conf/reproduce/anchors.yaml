@@ -17,4 +17,5 @@ vary:
     suffix: _by_states
     theory: {anchor: 0.0}
 repeats: 60
+seed: 0
 quick: {repeats: 12}

@@ -9,4 +9,5 @@ vary:
     points: [250, 1000, 4000, 16000, 64000]
     theory: {suboptimality: -0.5, violation: -0.5}
 repeats: 300
+seed: 0
 quick: {repeats: 40}

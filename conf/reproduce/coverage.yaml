@@ -10,4 +10,5 @@ vary:
     points: [0.001, 0.003, 0.01, 0.03, 0.1]
     theory: {suboptimality: -0.5}
 repeats: 500
+seed: 0
 quick: {repeats: 100}

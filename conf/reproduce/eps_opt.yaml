@@ -12,4 +12,5 @@ vary:
     fit: false
     marks: {√(H/S): 1.0}
 repeats: 40
+seed: 0
 quick: {repeats: 6}

@@ -11,4 +11,5 @@ vary:
     points: [8, 16, 32, 64, 128]
     theory: {per_step: 1.5, pooled: 1.0}
 repeats: 500
+seed: 0
 quick: {repeats: 150}

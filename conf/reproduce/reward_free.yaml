@@ -18,4 +18,5 @@ vary:
     suffix: _by_states
     theory: {witness: 0.5}
 repeats: 20
+seed: 0
 quick: {repeats: 4}

@@ -12,4 +12,5 @@ vary:
 rms: [fixed_policy, suboptimality, empirical_optimum]
 printed: {relative_suboptimality: 0.0011}
 repeats: 100
+seed: 0
 quick: {}

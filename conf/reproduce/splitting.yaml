@@ -12,4 +12,5 @@ vary:
     fit: false
 rms: [opema, tmis]
 repeats: 400
+seed: 0
 quick: {repeats: 100}

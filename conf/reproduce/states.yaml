@@ -10,4 +10,5 @@ vary:
     points: [8, 16, 32, 64, 128]
     theory: {global: 0.5, local: 0.0}
 repeats: 40
+seed: 0
 quick: {repeats: 8}

@@ -11,4 +11,5 @@ vary:
     log_of: true
     theory: {near_ties: 0.5}
 repeats: 200
+seed: 0
 quick: {repeats: 30}

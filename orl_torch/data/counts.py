@@ -85,8 +85,8 @@ def tally(log: Log, terminal: Tensor, per_step: bool = False) -> Transitions:
 def outcome_weights(log: Log, pair: Tensor) -> Tensor:
     """How much each row [N] says about what follows its `pair`: one, or zero if it shows nothing.
 
-    A row without a next state still shows that the episode went on. Leaving it out would make
-    ending look likelier than it is, so the pair's other rows are reweighted to make up for it.
+    A truncated row without a next state still shows that the episode went on. Leaving it out
+    would make ending look likelier than it is, so the pair's other rows make up for it.
     """
     hidden = (log.next_state == NO_STATE) & ~log.terminated
     if not (hidden.any() and log.terminated.any()):
@@ -94,7 +94,7 @@ def outcome_weights(log: Log, pair: Tensor) -> Tensor:
     slot = pair.unique(return_inverse=True)[1]
     went_on = ~log.terminated & ~hidden
     ends, moves, unknown = (
-        slot.bincount(x.double())[slot] for x in (log.terminated, went_on, hidden)
+        slot.bincount(x.double())[slot] for x in (log.terminated, went_on, hidden & log.truncated)
     )
     shown, rows = ends + moves, ends + moves + unknown
     moved = (moves + unknown) * shown / (moves * rows)

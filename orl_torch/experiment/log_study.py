@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, check_count, check_range, first_true
-from orl_torch.data import Log, PairTable, read_log, read_policy, read_rewards
+from orl_torch.data import Log, PairTable, count, read_log, read_policy, read_rewards
 from orl_torch.experiment.report import Finding, write_report
 from orl_torch.experiment.results import REPORT_FILE
 from orl_torch.experiment.settings import Settings
@@ -37,6 +37,9 @@ class LogStudy(Study):
         self.labels = log.state_labels, log.action_labels
         self.seen = torch.zeros(*map(len, self.labels), dtype=torch.bool)
         self.seen[log.state, log.action] = True
+        self.notes = tuple(
+            f"{k}: {v}." for k, v in log.reading.items() if k not in ("Form", "Rows read")
+        )
         self.rewards, self.tasks = self._read_tasks(settings.rewards)
         self.target = self._read_target(settings.target)
         self.read_features(settings)
@@ -65,7 +68,7 @@ class LogStudy(Study):
             self.discount,
             findings,
         )
-        self.notes = (*(f"{finding}\n" for finding in findings), ASSUMPTION)
+        self.notes = (*(f"{finding}\n" for finding in findings), *self.notes, ASSUMPTION)
         return {tag: value for finding in findings for tag, value in finding.metrics().items()}
 
     def _options(self, task: int | None = None) -> dict[str, Any]:
@@ -83,7 +86,7 @@ class LogStudy(Study):
         counts = isinstance(model, TabularModel) and not model.per_step
         if self.settings.learner == "cautious" or (self.settings.learner == "auto" and counts):
             return "cautious"
-        return lambda log: model if len(log) == len(self.log) else refit(log)
+        return lambda log: model if log.terminated.equal(self.log.terminated) else refit(log)
 
     def _targets(self, learned: dict[str | None, Learned]) -> dict[str | None, Estimate]:
         if self.target is None:
@@ -108,6 +111,12 @@ class LogStudy(Study):
             path, *self.labels, self.horizon, self.seen, self.settings.encoding
         )
         check_plan_size(self.log, self.horizon, len(values))
+        ended = count(self.log).terminal
+        if (ignored := values[:, :, ended].nan_to_num(0).flatten(1).any(1)).any():
+            cause = "a reward in a terminal state is never paid, since entering it ends the episode"
+            if (ignored & ~values[:, :, ~ended].nan_to_num(0).flatten(1).any(1)).any():
+                raise InputError(f"{path}: {cause}. Put outcome rewards in the log's reward column")
+            self.notes += (f"In {path}, {cause}.",)
         # A pair that neither file shows must not attract the plan.
         worst = values.nan_to_num(torch.inf).amin((1, 2, 3), keepdim=True)
         return torch.where(values.isnan(), worst, values), tasks

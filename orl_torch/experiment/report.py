@@ -41,9 +41,9 @@ class Finding:
             ("target", self.target),
         ):
             if found:
-                values |= {
-                    f"{group}/{end}": getattr(found, end) for end in ("value", "lower", "upper")
-                }
+                value = math.nan if found.kind == "none" else found.value  # in sample, if anything
+                ends = {"value": value, "lower": found.lower, "upper": found.upper}
+                values |= {f"{group}/{end}": number for end, number in ends.items()}
         if self.learned:
             values["learned/improvement_lower"] = self.learned.improvement.lower
         return {tag if self.task is None else f"{self.task}/{tag}": x for tag, x in values.items()}

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_count
+from orl_torch.checks import InputError, check_count, check_size
 from orl_torch.data import Counts, Labels, Log, Transitions, count, tally
 from orl_torch.data.labels import as_labels, positions
 from orl_torch.kernels import Kernel
@@ -157,6 +157,7 @@ class TransitionModel(Resizable, ABC):
     def _by_pair(self, index: Tensor, values: Tensor, horizon: int | None) -> Tensor:
         """`values` [N] summed into the pairs `index` [3, N], without steps past the horizon."""
         steps = self._steps(horizon)
+        check_size("the counts", steps=steps, states=self.states, actions=self.actions)
         kept = index[0] < steps
         table = values.new_zeros(steps, self.states, self.actions)
         table = table.index_put(tuple(index[:, kept]), values[kept], accumulate=True)

@@ -25,8 +25,8 @@ def save(
     """Write `model` to `folder`, for `load`. An unfinished run adds its `progress`."""
     stored = {"format": FORMAT, **_describe(model), "state_dict": model.state_dict()}
     Path(folder).mkdir(parents=True, exist_ok=True)
-    with atomic(Path(folder) / FILE_NAME) as scratch:
-        torch.save({**stored, "progress": progress}, scratch)
+    with atomic(Path(folder) / FILE_NAME) as scratch, scratch.open("wb") as file:
+        torch.save({**stored, "progress": progress}, file)
 
 
 def load(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from orl_torch.models import TransitionModel
 from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.problem import Sample, Task
 from orl_torch.offline.shrinkage import Shrunk, plan_among_seen
+from orl_torch.offline.timing import without_time_limit
 from orl_torch.offline.valuation import Valuation
 
 MAX_POLICY_NUMBERS = 2**25
@@ -58,6 +60,8 @@ def learn(
     sample, tasks = _pose(log, horizon, rewards, discount, reward_range, per_step)
     planner = _planner(method)
     found = [Valuation(sample, task, interval, seed).learn(planner) for task in tasks]
+    steps = torch.arange(horizon).clamp(max=tasks[0].horizon - 1)  # moot past a time limit
+    found = [replace(one, policy=one.policy[steps]) for one in found]
     learned: Learned | list[Learned] = found if _has_tasks(rewards) else found[0]
     return learned
 
@@ -83,6 +87,8 @@ def estimate(
     if policy.ndim not in (2, 3):
         raise InputError(f"policy must be [S, A] or [H, S, A], not {list(policy.shape)}")
     sample, tasks = _pose(_widen(log, policy), horizon, rewards, discount, reward_range, per_step)
+    if policy.ndim == 3 and len(policy) == horizon:
+        policy = policy[: tasks[0].horizon]
     found = [Valuation(sample, task, interval, seed).estimate(policy) for task in tasks]
     estimated: Estimate | list[Estimate] = found if _has_tasks(rewards) else found[0]
     return estimated
@@ -114,7 +120,9 @@ def _pose(
     log: Log, horizon: int, rewards: Any, discount: float, reward_range: Any, per_step: bool
 ) -> tuple[Sample, list[Task]]:
     horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
-    task = partial(Task, horizon, discount, reward_range=check_reward_range(log, reward_range))
+    log, limit = without_time_limit(log)
+    steps = min(horizon, limit or horizon)
+    task = partial(Task, steps, discount, reward_range=check_reward_range(log, reward_range))
     if rewards is None:
         check_plan_size(log, horizon)
         return Sample(log), [task(None)]
@@ -124,7 +132,7 @@ def _pose(
     sample = Sample(log)
     table = sample.model.mdp(horizon, rewards, per_step=per_step).rewards
     tables = table.flatten(0, -4) if table.ndim > 3 else table.reshape(1, -1, *table.shape[-2:])
-    return sample, [task(one) for one in tables]
+    return sample, [task(one[:steps]) for one in tables]
 
 
 def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:

@@ -20,22 +20,28 @@ class Support(NamedTuple):
         thin: the share on pairs with fewer than five rows, those included.
         wanted: (state, action, rows) where one more row would sharpen the value most.
         visits: how often an episode takes each pair [S, A], discounted.
+        misfit: by how much the model misses the log's own mean return, if beyond luck.
     """
 
     unseen: float
     thin: float
     wanted: list[tuple[str, str, int]]
     visits: Tensor
+    misfit: float
 
     def __str__(self) -> str:
         pairs = "; ".join(
-            f"action {action} in state {state} ({rows:,} rows)"
+            f"action {action} in state {state} (rows: {rows:,})"
             for state, action, rows in self.wanted[:3]
         )
-        return (
-            f"The log does not support {self.unseen:.1%} of its path, and has under {THIN_ROWS} "
-            f"rows for {self.thin:.1%}. More data would help most for: {pairs}."
+        doubt = (
+            f" The model misses the log's own mean return by {self.misfit:.3g}, so outcomes depend "
+            "on more than the state: add the time, or whatever else matters, to it."
         )
+        return (
+            f"Of its path, {self.unseen:.1%} has no support in the log and {self.thin:.1%} has "
+            f"under {THIN_ROWS} rows. More data would help most for: {pairs}."
+        ) + doubt * bool(self.misfit)
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,8 @@ class Learned:
             return (
                 f"Better than the logging policy, by at least {gain.lower:.3g} with 95% confidence."
             )
+        if max(-gain.lower, gain.value) <= 1e-9 * abs(self.estimate.value):
+            return "Not shown to be better than the logging policy: the two are worth the same."
         return (
             "Not shown to be better than the logging policy: the gain is estimated at "
             f"{gain.value:.3g}, but could be as low as {gain.lower:.3g}."

@@ -23,7 +23,10 @@ class ConfidenceSet:
         log, (states, actions) = sample.log, sample.visits.shape
         if task.rewards is None and task.reward_range is None:
             raise InputError("a finite-sample interval needs reward_range: (lowest, highest)")
-        if log.terminated.any() and ((log.next_state == NO_STATE) & ~log.terminated).any():
+        if (
+            log.terminated.any()
+            and ((log.next_state == NO_STATE) & log.truncated & ~log.terminated).any()
+        ):
             raise InputError("a finite-sample interval needs the next state of each cut-off row")
         self.sample, self.task, self.range = sample, task, return_range(sample, task)
         self.penalty = math.log((2 * states * actions + 1) / RISK)  # rows, rewards and the start

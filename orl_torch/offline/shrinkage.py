@@ -19,6 +19,7 @@ class Shrunk:
     """A sample's model for one task.
 
     Attributes:
+        plain, mdp: the fitted MDP without shrinkage, and with it.
         noise: the variance of r + V(s') within a pair, under the logging policy's values.
         strength: how many rows the state's pooled row counts for: `noise` over the variance
             between a state's actions, by a one-way analysis of variance.
@@ -26,6 +27,7 @@ class Shrunk:
 
     def __init__(self, sample: Sample, task: Task) -> None:
         self.sample, self.task = sample, task
+        self.plain = self._mdp(0.0)
         self.noise, self.strength = _analyse_variance(sample, self._returns())
         self.mdp = self._mdp(self.strength)
 
@@ -50,7 +52,7 @@ class Shrunk:
 
     def plugin_policy(self) -> Tensor:
         """The plan [H, S, A] that takes the counts at their word."""
-        return plan_among_seen(self._mdp(0.0), self.sample)
+        return plan_among_seen(self.plain, self.sample)
 
     def _mdp(self, strength: float) -> MDP:
         model, task = self.sample.model, self.task
@@ -69,7 +71,7 @@ class Shrunk:
     def _returns(self) -> Tensor:
         """The uncertain part [N] of each row's r + V(s')."""
         sample, task, log = self.sample, self.task, self.sample.log
-        mdp = self._mdp(0.0)
+        mdp = self.plain
         values = evaluate(mdp, sample.habit).v[1]
         expected = mdp.kernel.expect(values).flatten()[sample.pair]
         later = torch.where(log.next_state == NO_STATE, expected, values[log.next_state])

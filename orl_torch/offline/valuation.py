@@ -16,6 +16,7 @@ from orl_torch.offline.problem import FOLDS, MIN_EPISODES, Sample, Task
 from orl_torch.offline.scoring import Handover
 from orl_torch.offline.shrinkage import Shrunk
 from orl_torch.offline.support import unseen_visits
+from orl_torch.offline.timing import misfit
 from orl_torch.planning import evaluate, occupancy
 
 GIVEN_INFLATION, LEARNED_INFLATION = 1.5, 2.0
@@ -28,6 +29,7 @@ class Valuation:
         check_choice("interval", interval, ("asymptotic", "finite_sample"))
         self.sample, self.task, self.seed = sample, task, seed
         self.whole = Shrunk(sample, task)
+        self.misfit = misfit(self.whole)
         self.proved = ConfidenceSet(sample, task) if interval == "finite_sample" else None
 
     def estimate(self, policy: Tensor) -> Estimate:
@@ -65,7 +67,9 @@ class Valuation:
 
     def _score(self, policies: list[Tensor], start: Handover | None = None) -> Scored:
         folds = ((*fold, policy) for fold, policy in zip(self._folds, policies, strict=True))
-        return cross_fit(self.whole, folds, start or Handover.at_start(self.sample.log))
+        scored = cross_fit(self.whole, folds, start or Handover.at_start(self.sample.log))
+        doubt = self.misfit if start is None else 0  # the log's own returns owe the model little
+        return scored._replace(below=scored.below + doubt, above=scored.above + doubt)
 
     def _estimate(self, policy: Tensor, scored: Scored, inflation: float = 1.0) -> Estimate:
         value, lower, upper = scored.interval(0.975, inflation)
@@ -104,4 +108,4 @@ class Valuation:
         wanted = [
             (str(log.state_labels[s]), str(log.action_labels[a]), int(rows[s, a])) for s, a in pairs
         ]
-        return Support(float(unseen), float(thin), wanted, visits)
+        return Support(float(unseen), float(thin), wanted, visits, self.misfit)

@@ -69,12 +69,12 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     with Q_h = r_h + discount * P_h V_{h+1}. Ties go to the lowest action.
     """
     temperature = check_range("temperature", temperature, 0)
-    return Solution(Soft(mdp, temperature) if temperature else Greedy(mdp))
+    return Solution(Soft(_checked(mdp), temperature) if temperature else Greedy(_checked(mdp)))
 
 
 def evaluate(mdp: MDP, policy: Any) -> Solution:
     """The values of `policy`: probabilities [S, A] or [..., T, S, A]."""
-    return Solution(Fixed(mdp, mdp.as_policy(policy)))
+    return Solution(Fixed(mdp, _checked(mdp).as_policy(policy)))
 
 
 def occupancy(mdp: MDP, policy: Any) -> Tensor:
@@ -82,5 +82,11 @@ def occupancy(mdp: MDP, policy: Any) -> Tensor:
 
     Episodes that have ended are nowhere, so a step may sum to less than one.
     """
-    visits = adjoint.visits(mdp, mdp.as_policy(policy))
+    visits = adjoint.visits(mdp, _checked(mdp).as_policy(policy))
     return visits.expand(*common_lead(visits.shape[:-3], mdp.batch_shape), -1, -1, -1)
+
+
+def _checked(mdp: MDP) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}: try its .mdp")
+    return mdp

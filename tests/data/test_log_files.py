@@ -167,7 +167,8 @@ def test_json_lines_workbooks_and_frames(write, tmp_path):
     with pandas.ExcelWriter(tmp_path / "log.xlsx") as book:
         pandas.DataFrame({"note": ["see the next sheet"]}).to_excel(book, sheet_name="about")
         frame.to_excel(book, sheet_name="visits", startrow=2, startcol=1, index=False)
-    for source in (frame, tmp_path / "log.jsonl", tmp_path / "log.xlsx"):
+    indexed = frame[::-1].set_index(["episode", "step"])
+    for source in (frame, indexed, tmp_path / "log.jsonl", tmp_path / "log.xlsx"):
         assert rows(orl.read_log(source)) == EXPECTED
 
 
@@ -220,6 +221,9 @@ def one_episode(write, column, cells, separator=","):
         ("2 Oct 2024", "10 Feb 2024", "1 Jan 2025"),
         ("2024-10", "2024-02", "2025-01"),
         ("10:00", "9:30", "23:00"),
+        ("20240201", "20240131", "20240202"),
+        ("202401", "202312", "202402"),
+        ("10 days", "2 days", "3 months"),
     ],
 )
 def test_dates_and_times_order_the_steps(write, cells):
@@ -251,7 +255,7 @@ def test_written_numbers(write, cells, separator, values):
         ("step", ("2024-01-01", "soon", "2024-01-03"), "row 3: step 'soon' is not a date"),
         ("step", ("2024-01-01", "2024-01-02", "2024-01-01"), "row 4: .* is repeated"),
         ("step", ("first", "second", "third"), "row 2: step 'first' is not a finite number"),
-        ("step", ("0", "10", "20"), "no two steps of an episode are consecutive"),
+        ("step", ("0", "10", "20"), "few steps of an episode are consecutive"),
         ("reward", ("1", "1,234", "2"), "row 3: reward '1,234' could hold decimals or thousands"),
         ("reward", ("0.5", "0,5", "1.5"), "row 3: reward '0,5' is not a finite number"),
     ],

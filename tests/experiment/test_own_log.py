@@ -76,7 +76,7 @@ def test_a_one_step_log(results, write):
 def test_labels_on_the_command_line_stay_text(results, write):
     write("episode,a b,c,action,reward\n1,007,x,go,1\n1,7,x,go,1\n2,007,x,go,1\n")
     metrics = results("log=table.csv", "columns.state=[a b, c]", "terminal_states=[7|x]")
-    assert metrics["learned/lower"] is None  # two episodes are too few
+    assert metrics["learned/value"] is metrics["learned/lower"] is None  # two episodes are too few
     write("episode,state,action,reward\n1,7,go,1\n1,007,go,1\n")
     results("log=table.csv", "terminal_states=007", folder="other")
     assert orl.load("other").counts.terminal.tolist() == [True, False]
@@ -108,3 +108,10 @@ def test_the_report_in_a_browser(results, log, tmp_path):
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert "<title>Policy report: log.csv</title>" in shown
     assert 'class="verdict better"' in shown
+
+
+def test_rewards_that_would_never_be_paid_are_refused(results, write):
+    write("episode,state,action\n1,a,go\n1,home,\n")
+    write("state,action,reward\na,go,0\nhome,go,10\n", "pay.csv")
+    with pytest.raises(SystemExit, match="terminal state is never paid"):
+        results("log=table.csv", "terminal_states=home", "rewards=pay.csv")

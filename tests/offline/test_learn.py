@@ -198,3 +198,33 @@ def test_bad_requests_are_named():
     ]:
         with pytest.raises(orl.InputError, match=message):
             call()
+
+
+def three_steps(reward, flagged):
+    """Nothing that is done matters. `reward` is a function of the step."""
+    rng, step = np.random.default_rng(0), np.tile(np.arange(3), 500)
+    state, last = rng.integers(3, size=1500), step == 2
+    columns = (
+        np.arange(1500) // 3,
+        state,
+        rng.integers(2, size=1500),
+        np.where(last, -1, np.roll(state, -1)),
+    )
+    return orl.Log(*columns, reward(step), step, last & flagged, last & (not flagged))
+
+
+@pytest.mark.parametrize("horizon", [2, 3, 7])
+def test_a_time_limit_flagged_as_termination_is_no_chance_of_ending(horizon):
+    log, truth = three_steps(lambda step: 0 * step - 1.0, flagged=True), -min(horizon, 3)
+    learned = orl.learn(log, horizon)
+    assert learned.policy.shape == (horizon, 3, 2)
+    assert learned.estimate.value == pytest.approx(truth)
+    assert orl.estimate(log, learned.policy, horizon).value == pytest.approx(truth)
+    assert not learned.better
+
+
+def test_rewards_that_depend_on_the_time_widen_the_interval():
+    learned = orl.learn(three_steps(lambda step: 3.0 * (step == 2), flagged=False), 2)
+    assert covers(learned.estimate, 0)
+    assert not learned.better
+    assert "depend on more than the state" in str(learned)

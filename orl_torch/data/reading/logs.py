@@ -9,12 +9,14 @@ from torch import Tensor
 from orl_torch.checks import InputError, check_choice
 from orl_torch.data.labels import positions
 from orl_torch.data.log import NO_STATE, Log, episode_order, row_numbers
-from orl_torch.data.reading import spellings
+from orl_torch.data.reading.spellings import is_whole_float, lookalikes
 from orl_torch.data.reading.table import EMPTY, Names, Table, open_table
 
 REQUIRED = ("episode", "state", "action")
 ROLES = (*REQUIRED, "step", "reward", "next_state", "terminated", "truncated")
 MAX_LABELS = 2**20
+MAX_GAPS = 50
+"""Past this, steps that are mostly gaps are taken for something else, such as seconds."""
 
 
 def read_log(
@@ -96,7 +98,11 @@ class _Reader:
         only_a_state = self.last & (action == EMPTY) & unpaid & (next_state == NO_STATE)
         closing = (terminal | only_a_state) & ~self.last.roll(1)
         self._refuse(terminal & ~closing, "state", "is terminal, but starts an episode")
-        self._refuse((action == EMPTY) & ~closing, "action", "is empty")
+        idle = (action == EMPTY) & ~closing
+        self._refuse(idle & ~self.last, "action", "is empty")
+        self._refuse(
+            idle, "action", "is empty: if this state ends episodes, add it to terminal_states="
+        )
         self._refuse(unpaid & ~closing & (reward is not None), "reward", "is empty")
         return closing
 
@@ -146,8 +152,11 @@ class _Reader:
                 "is empty",
             )
             return labels, state, given[0]
-        if not self.joined.any() and not self.last.all():
-            raise InputError("no two steps of an episode are consecutive: number them 0, 1, 2, ...")
+        gaps, joined = int((~self.joined & ~self.last).sum()), int(self.joined.sum())
+        if gaps > joined and (joined == 0 or gaps > MAX_GAPS):
+            raise InputError(
+                "few steps of an episode are consecutive: number them 0, 1, 2, ... or give dates"
+            )
         return labels, state, torch.where(self.joined, _next(state, NO_STATE), NO_STATE)
 
     def _labels(self, *roles: str) -> tuple[tuple[str, ...], list[Tensor]]:
@@ -161,7 +170,7 @@ class _Reader:
         names = list(labels)
         if len(codes) > 1:
             _undo_floats(names, *codes)
-        for later, first in spellings.lookalikes(names).items():
+        for later, first in lookalikes(names).items():
             if self.merge == "merge":
                 names[later] = names[first]
             elif self.merge is None and names[later] != names[first]:
@@ -205,7 +214,10 @@ def _codes(terminal_states: list[Any], labels: tuple[str, ...]) -> Tensor:
     codes = positions(terminal_states, labels)
     if (codes < 0).any():
         unknown = terminal_states[int(codes.argmin())]
-        raise InputError(f"terminal_states names {unknown!r}, which the log never shows")
+        raise InputError(
+            f"terminal_states names {unknown!r}, which the log never shows. "
+            f"Its states are like {labels[-1]!r}"
+        )
     return codes
 
 
@@ -215,7 +227,7 @@ def _undo_floats(names: list[str], state: Tensor, next_state: Tensor) -> None:
         column[column != EMPTY].bincount().nonzero().flatten().tolist()
         for column in (state, next_state)
     ]
-    floats = [[spellings.is_whole_float(names[i]) for i in column] for column in used]
+    floats = [[is_whole_float(names[i]) for i in column] for column in used]
     if all(floats[1]) and not any(floats[0]):
         for i in used[1]:
             names[i] = names[i].removesuffix(".0")

@@ -32,7 +32,9 @@ def open_source(
 ) -> Source:
     """Open a DataFrame, a Minari folder or a file. `wanted` column names help to find a header."""
     if not isinstance(given, Path):
-        db.register("frame", given)
+        levels = getattr(getattr(given, "index", None), "names", ())
+        named = [name for name in levels if name is not None and name not in given.columns]
+        db.register("frame", given.reset_index(named) if named else given)
         return _relation(db, db.table("frame"), "DataFrame")
     copy, suffix = work / "source.txt", Path(given.name.lower().removesuffix(".gz")).suffix
     if given.is_dir():

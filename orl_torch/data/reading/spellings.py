@@ -16,6 +16,8 @@ TIME_FORMATS = [
 ]
 """Besides ISO: day first, month first, named months, and times of day. A column keeps to one."""
 
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
+
 
 def number(text: str, decimal: str) -> float | None:
     """`text` as a number with this `decimal` mark and optional groups of thousands."""

@@ -30,6 +30,7 @@ EMPTY = -1
 """The code of an empty cell in a column of labels."""
 
 _TRUE, _FALSE = {"true", "t", "yes", "y", "1"}, {"false", "f", "no", "n", "0"}
+_NO_TIME = 1 - 2**63
 _INTEGERS = ("BIGINT", "INTEGER", "SMALLINT", "TINYINT")
 _NUMERIC = (*_INTEGERS, "BOOLEAN", "DOUBLE", "FLOAT")
 _SETTINGS: dict[str, Any] = {
@@ -121,7 +122,9 @@ class Table:
             ):
                 found = torch.where(found < 0, guess, found)
         self.refuse(
-            (found[codes] < 0) & strict, role, f"is not one of the {len(known)} known {role}s"
+            (found[codes] < 0) & strict,
+            role,
+            f"is not one of the {len(known)} known {role}s, such as {str(known[0])!r}",
         )
         return found[codes]
 
@@ -147,22 +150,29 @@ class Table:
         return values.long()
 
     def moments(self, role: str) -> list[Tensor]:
-        """Each way to read the column as dates or times [N]; none if it starts with a number."""
+        """Each way to read the column as dates or times [N]; none if it holds plain numbers."""
         text = _text(role)
-        first = self._one(f"SELECT {text} FROM cells WHERE NOT blank LIMIT 1")
-        if spellings.number(first or "0", ".") is not None:
+        first = self._one(f"SELECT {text} FROM cells WHERE NOT blank LIMIT 1") or "0"
+        if spellings.COMPACT_DATE.fullmatch(first):
+            tiers = [[f"try_strptime({text}, '{'%Y%m%d' if len(first) == 8 else '%Y%m'}')"]]
+        elif spellings.number(first, ".") is None:
+            written = [f"try_strptime({text}, {formats})" for formats in spellings.TIME_FORMATS]
+            tiers = [
+                [f"TRY_CAST({text} AS TIMESTAMPTZ)"],
+                written,
+                [f"TRY_CAST({text} AS INTERVAL)"],
+            ]
+        else:
             return []
-        written = [f"try_strptime({text}, {formats})" for formats in spellings.TIME_FORMATS]
-        unread: list[Tensor] = []
-        for group in ([f"TRY_CAST({text} AS TIMESTAMPTZ)"], written):
-            readings = [self._fetch(f"coalesce(epoch_us({x}), {-(2**63) + 1})") for x in group]
-            unread += (reading == -(2**63) + 1 for reading in readings)
-            if whole := [
-                x for x, bad in zip(readings, unread[-len(group) :], strict=True) if not bad.any()
-            ]:
+        tried: list[Tensor] = []
+        for tier in tiers:
+            readings = [self._fetch(f"coalesce(epoch_us({cast}), {_NO_TIME})") for cast in tier]
+            if whole := [times for times in readings if (times != _NO_TIME).all()]:
                 return whole
-        closest = min(unread, key=lambda bad: int(bad.sum()))
-        self.refuse(closest & ~closest.all(), role, "is not a date or time like the others")
+            tried += readings
+        unread = min((times == _NO_TIME for times in tried), key=lambda bad: int(bad.sum()))
+        if not unread.all() and not first.isdigit():
+            self.refuse(unread, role, "is not a date or time like the others")
         return []
 
     def flags(self, role: str) -> Tensor:

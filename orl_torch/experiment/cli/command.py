@@ -81,7 +81,7 @@ def _resumable(folder: Path, arguments: list[str]) -> Iterator[None]:
 
 def _command(overrides: list[str]) -> str:
     """A shell command that gives these overrides."""
-    plain = (re.sub(r"^([^=]+)='([\w./-]+)'$", r"\1=\2", override) for override in overrides)
+    plain = (re.sub(r"(?<=[=[,])'([\w./-]+)'(?=$|[],])", r"\1", override) for override in overrides)
     return shlex.join(["orl", *plain])
 
 

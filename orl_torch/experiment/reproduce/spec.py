@@ -40,7 +40,7 @@ class Spec:
     measure: dict[str, Any]
     vary: dict[str, Panel]
     repeats: int
-    seed: int = 0
+    seed: int
     rms: list[str] = field(default_factory=list)
     printed: dict[str, float] = field(default_factory=dict)
     quick: dict[str, Any] = field(default_factory=dict)
