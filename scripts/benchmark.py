@@ -6,11 +6,10 @@ import resource
 import statistics
 import sys
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import peers
-import scipy.sparse
 import torch
 
 import orl_torch as orl
@@ -22,23 +21,25 @@ PEERS = {
 
 
 class Case(NamedTuple):
-    rows: Any
+    rows: torch.Tensor
     rewards: np.ndarray
     gradient: bool = False
 
     @property
     def sparse(self):
-        return scipy.sparse.issparse(self.rows)
+        return self.rows.is_sparse
 
 
 def from_env(env, tasks=1, gradient=False):
     mdp, kernel = env.mdp, env.mdp.kernel
     shape = (mdp.states * mdp.actions, mdp.states)
     if isinstance(kernel, orl.SparseKernel):
-        index = np.divmod(kernel.keys.numpy(), mdp.states)
-        rows = scipy.sparse.csr_matrix((kernel.values.numpy(), index), shape)
+        index = torch.stack([kernel.keys // mdp.states, kernel.keys % mdp.states])
+        rows = torch.sparse_coo_tensor(
+            index, kernel.values, shape, check_invariants=True
+        ).coalesce()
     else:
-        rows = kernel.to_dense().reshape(shape).numpy()
+        rows = kernel.to_dense().reshape(shape)
     rewards = np.random.default_rng(0).random((tasks, mdp.states, mdp.actions))
     return Case(rows, mdp.rewards.numpy()[None] if tasks == 1 else rewards, gradient)
 
@@ -50,7 +51,9 @@ def dense(**options):
 def sticky(tasks=1):
     """Each state keeps 95% of its mass, so the values never settle."""
     case = dense(tasks=tasks)
-    return case._replace(rows=0.05 * case.rows + 0.95 * np.eye(500).repeat(10, 0))
+    return case._replace(
+        rows=0.05 * case.rows + 0.95 * torch.eye(500).double().repeat_interleave(10, 0)
+    )
 
 
 CASES = {
@@ -82,9 +85,9 @@ def as_array(result):
     return np.squeeze(result.detach().cpu().numpy() if torch.is_tensor(result) else result)
 
 
-def peak_megabytes(case, device):
-    """Runs in a process of its own. On a CPU this is the whole process, torch included."""
-    peers.ours(case, device)()
+def peak_megabytes(name, device):
+    """Runs in a process of its own. On a CPU this is the whole process: torch and the inputs too."""
+    peers.ours((CASES | SLOW_MIXING)[name](), device)()
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -102,7 +105,7 @@ def compare(name, case, device):
     cells = [f"{ms:,.1f}" if np.isfinite(ms) else "" for ms in (ours, *theirs)]
     # A server forks the worker, so that it does not inherit this process's peak memory.
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        peak = pool.apply(peak_megabytes, (case, device))
+        peak = pool.apply(peak_megabytes, (name, device))
     row(name, *cells, f"{min(theirs) / ours:.1f}", f"{building:,.0f}", f"{peak:,.0f}")
     return min(theirs) / ours
 

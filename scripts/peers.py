@@ -1,6 +1,6 @@
 """The planners that the benchmark times. Each takes a case and gives a function that solves it.
 
-A case has `rows` [S*A, S], dense or SciPy CSR, and `rewards` [tasks, S, A]. A solver returns the
+A case has `rows` [S*A, S], a dense or sparse tensor, and `rewards` [tasks, S, A]. A solver returns the
 first step's values [tasks, S] or, for a gradient case, the gradient of their mean in `rows`.
 """
 
@@ -18,9 +18,9 @@ def ours(case, device):
     tasks, states, actions = case.rewards.shape
     rewards = torch.from_numpy(case.rewards[:, None] if tasks > 1 else case.rewards[0]).to(device)
     if case.sparse:
-        mdp = orl.MDP(case.rows, rewards, HORIZON)
+        mdp = orl.MDP(case.rows.to(device), rewards, HORIZON)
     else:
-        rows = torch.from_numpy(case.rows).to(device).requires_grad_(case.gradient)
+        rows = case.rows.detach().to(device).requires_grad_(case.gradient)
         mdp = orl.MDP(rows.view(states, actions, states), rewards, HORIZON)
     if case.gradient:
         return lambda: torch.autograd.grad(orl.plan(mdp).value, rows)[0]
@@ -30,11 +30,10 @@ def ours(case, device):
 def torch_loop(case, device):
     rewards = torch.from_numpy(case.rewards).to(device).permute(1, 2, 0).contiguous()
     if case.sparse:
-        parts = map(torch.from_numpy, (case.rows.indptr, case.rows.indices, case.rows.data))
         with warnings.catch_warnings(action="ignore"):
-            rows = torch.sparse_csr_tensor(*parts, case.rows.shape).to(device)
+            rows = case.rows.to(device).to_sparse_csr()
     else:
-        rows = torch.from_numpy(case.rows).to(device).requires_grad_(case.gradient)
+        rows = case.rows.detach().to(device).requires_grad_(case.gradient)
 
     def solve():
         v = torch.zeros_like(rewards[:, 0])
@@ -45,14 +44,23 @@ def torch_loop(case, device):
     return solve
 
 
+def as_numpy(rows):
+    import scipy.sparse
+
+    if rows.is_sparse:
+        return scipy.sparse.csr_matrix((rows.values().numpy(), rows.indices().numpy()), rows.shape)
+    return rows.numpy()
+
+
 def quantecon(case, device):
     from quantecon.markov import DiscreteDP, backward_induction
 
     if case.gradient:
         return None
+    rows = as_numpy(case.rows)
     pairs = np.divmod(np.arange(case.rows.shape[0]), case.rewards.shape[-1])
     with warnings.catch_warnings(action="ignore"):  # that a discount of 1 rules out other methods
-        tasks = [DiscreteDP(rewards.ravel(), case.rows, 1.0, *pairs) for rewards in case.rewards]
+        tasks = [DiscreteDP(rewards.ravel(), rows, 1.0, *pairs) for rewards in case.rewards]
     return lambda: np.stack([backward_induction(task, HORIZON)[0][0] for task in tasks])
 
 
@@ -64,9 +72,9 @@ def jax_scan(case, device, densify=False):
     rewards = jax.numpy.asarray(case.rewards.transpose(1, 2, 0))
     rewards = rewards[..., 0] if len(case.rewards) == 1 else rewards
     if case.sparse and not densify:
-        rows = BCSR.from_scipy_sparse(case.rows)
+        rows = BCSR.from_scipy_sparse(as_numpy(case.rows))
     else:
-        rows = jax.numpy.asarray(case.rows.toarray() if densify else case.rows)
+        rows = jax.numpy.asarray(case.rows.to_dense().numpy())
 
     def values(rows, rewards):
         def backup(v, _):

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from orl_torch.offline import support
@@ -40,6 +39,8 @@ class Scored(NamedTuple):
 
     def interval(self, level: float, inflation: float = 1.0) -> tuple[float, float, float]:
         """The estimate, and the ends that each hold with probability `level`."""
+        from scipy.special import stdtrit  # planning alone should not wait for SciPy
+
         count, value = len(self.scores), float(self.scores.mean())
         variance = max(inflation * float(self.scores.var()) / count, self.thin**2)
         margin = float(stdtrit(count - 1, level)) * math.sqrt(variance)

@@ -29,7 +29,8 @@ def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> No
         low, high = curve.band()
         axes.fill_between(curve.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         if (rate := panel.theory.get(name)) is not None:
-            guide = curve.centre[0] * (curve.x / curve.x[0]) ** rate
+            first = (curve.centre > 0).argmax()
+            guide = curve.centre[first] * (curve.x / curve.x[first]) ** rate
             named = f"_{rate}" if rate in guides else f"theory, slope {rate:+g}"
             axes.plot(curve.x, guide, "--", color="0.35", linewidth=1, label=named)
             guides.add(rate)
