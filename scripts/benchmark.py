@@ -86,7 +86,7 @@ def as_array(result):
 
 
 def peak_megabytes(name, device):
-    """Runs in a process of its own. On a CPU this is the whole process: torch and the inputs too."""
+    """Runs in a process of its own. On a CPU it counts torch and the inputs too."""
     peers.ours((CASES | SLOW_MIXING)[name](), device)()
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e6

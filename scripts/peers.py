@@ -1,7 +1,7 @@
 """The planners that the benchmark times. Each takes a case and gives a function that solves it.
 
-A case has `rows` [S*A, S], a dense or sparse tensor, and `rewards` [tasks, S, A]. A solver returns the
-first step's values [tasks, S] or, for a gradient case, the gradient of their mean in `rows`.
+A case has `rows` [S*A, S], a dense or sparse tensor, and `rewards` [tasks, S, A]. A solver returns
+the first step's values [tasks, S] or, for a gradient case, the gradient of their mean in `rows`.
 """
 
 import warnings

@@ -19,9 +19,10 @@ from orl_torch.offline.support import unseen_visits
 from orl_torch.offline.timing import misfit
 from orl_torch.planning import evaluate, occupancy
 
-GIVEN_INFLATION, LEARNED_INFLATION = 1.5, 2.0
+GIVEN_INFLATION, LEARNED_INFLATION, GAIN_INFLATION = 1.5, 2.0, 3.0
 """Factors on the variance, set by simulation. The folds' scores are not independent: each fold's
-model comes from the others' episodes, and a learned policy does too."""
+model comes from the others' episodes, and a learned policy does too. On thin logs the gain also
+runs a little high, which a one-sided bound feels most."""
 
 
 class Valuation:
@@ -56,7 +57,7 @@ class Valuation:
         )
         logged = self._score([habit] * FOLDS, Handover.at_cut(self.sample.log, self.task))
         new, old = self._estimate(policy, scored, LEARNED_INFLATION), self._estimate(habit, logged)
-        gain = scored.minus(logged).interval(0.95, LEARNED_INFLATION)
+        gain = scored.minus(logged).interval(0.95, GAIN_INFLATION)
         if self.proved is not None:
             gain = new.value - old.value, new.lower - old.upper, new.upper - old.lower
         return Learned(policy, new, old, Estimate(*gain, new.kind))
