@@ -1,3 +1,6 @@
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,3 +29,17 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def peak_bytes():
+    """Runs a script in a process of its own, and gives that process's peak memory."""
+    if sys.platform != "linux" or torch.version.cuda is not None:
+        pytest.skip("needs Linux's memory figures, without CUDA's libraries in them")
+
+    def peak_bytes(script):
+        script += "\nprint(open('/proc/self/status').read())"
+        status = subprocess.check_output([sys.executable, "-c", script], text=True)
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    return peak_bytes

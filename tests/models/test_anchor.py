@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -128,16 +125,13 @@ def test_bad_features_are_named():
 
 
 A_MILLION_STATES = """
-import resource, orl_torch as orl
+import orl_torch as orl
 env = orl.envs.anchor_mdp(horizon=20, states=1_000_000, actions=4, anchors=16)
 log = orl.sample(env.mdp, orl.envs.logging_policy(env), 50_000)
 best = orl.plan(orl.AnchorModel(env.weights, 1_000_000).fit(log, max_rounds=2).mdp(20))
 assert best.policy.shape == (20, 1_000_000, 4) and 0 < best.value < 20
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident memory")
-@pytest.mark.skipif(torch.version.cuda is not None, reason="CUDA's libraries count as memory")
-def test_a_million_states_fit_in_four_gigabytes():
-    assert int(subprocess.check_output([sys.executable, "-c", A_MILLION_STATES])) < 4e9
+def test_a_million_states_fit_in_four_gigabytes(peak_bytes):
+    assert peak_bytes(A_MILLION_STATES) < 4e9

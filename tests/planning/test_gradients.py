@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -86,7 +83,7 @@ def test_reading_q_without_gradients_does_not_lose_them():
 
 
 PEAK_MEMORY = """
-import resource, torch, orl_torch as orl
+import torch, orl_torch as orl
 S, A, K = 100_000, 5, 10
 torch.manual_seed(0)
 index = torch.stack([torch.arange(S * A).repeat_interleave(K), torch.randint(S, (S * A * K,))])
@@ -95,11 +92,8 @@ rewards = torch.rand(S, A, dtype=torch.float64, requires_grad=True)
 mdp = orl.MDP(torch.sparse_coo_tensor(index, values, (S * A, S)), rewards, 50)
 orl.plan(mdp).value.backward()
 assert abs(rewards.grad.sum() - 50) < 1e-6 and values.grad.any()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident memory")
-@pytest.mark.skipif(torch.version.cuda is not None, reason="CUDA's libraries count as memory")
-def test_a_large_sparse_gradient_needs_little_memory():
-    assert int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY])) < 1.5e9
+def test_a_large_sparse_gradient_needs_little_memory(peak_bytes):
+    assert peak_bytes(PEAK_MEMORY) < 1.5e9
