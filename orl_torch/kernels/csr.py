@@ -77,7 +77,11 @@ def sampled_outer(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) ->
 def _times(csr: Tensor, vectors: Tensor) -> Tensor:
     if len(vectors) == 1:
         return (csr @ vectors[0].contiguous()).unsqueeze(0)
-    return (csr @ vectors.T.contiguous()).T.contiguous()
+    product = vectors.new_empty(len(vectors), len(csr))
+    chunk = max(8, _GATHERED_AT_ONCE // len(csr))  # so that the transposes stay in the cache
+    for part, out in zip(vectors.split(chunk), product.split(chunk), strict=True):
+        out.copy_((csr @ part.T.contiguous()).T)
+    return product
 
 
 def _first_copies(csr: Tensor, rows: Tensor) -> Tensor | None:

@@ -48,7 +48,10 @@ class Backup(ABC):
 
     def _backup(self, rewards: Tensor, later: Tensor, step: int | None) -> Tensor:
         kernel = self.mdp.kernel if step is None else self.mdp.kernel.at(step)
-        return rewards.add(kernel.expect(later), alpha=self.mdp.discount)
+        expected = kernel.expect(later)
+        whole = expected.shape == common_lead(expected.shape, rewards.shape)
+        out = expected if whole and not torch.is_grad_enabled() else None  # saves a large array
+        return torch.add(rewards, expected, alpha=self.mdp.discount, out=out)
 
     def _mask(self, q: Tensor, step: int | None) -> Tensor:
         return q.where(at_step(self.mdp.allowed, step), -math.inf) if self.mdp.has_mask else q
