@@ -28,7 +28,8 @@ class Board(SummaryWriter):
 
     def settings(self, settings: Mapping[str, Any]) -> None:
         # `add_hparams` would declare one run's keys as those of all runs shown with it.
-        self._get_file_writer().add_summary(hparams_pb(_flatten(settings)))  # type: ignore[no-untyped-call]
+        summary = hparams_pb(_flatten(settings), trial_id="/".join(Path(self.log_dir).parts[-2:]))
+        self._get_file_writer().add_summary(summary)  # type: ignore[no-untyped-call]
 
     def margins(self, tags: Collection[str]) -> None:
         """A shaded band for each lower and upper pair, around its value or along its lower end."""
