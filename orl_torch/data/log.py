@@ -103,6 +103,12 @@ class Log:
         earliest.scatter_reduce_(0, index, self.step, "amin", include_self=False)
         return self.step == earliest[index]
 
+    def pair_counts(self) -> Tensor:
+        """How many rows each pair has [S, A]."""
+        states, actions = len(self.state_labels), len(self.action_labels)
+        pair = self.state * actions + self.action
+        return pair.bincount(minlength=states * actions).view(states, actions)
+
     def folds(self, count: int, seed: int) -> Tensor:
         """Each row's fold [N], in a random split of whole episodes into `count` even shares."""
         order = torch.randperm(self.episodes, generator=torch.Generator().manual_seed(seed))

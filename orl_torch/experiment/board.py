@@ -1,6 +1,5 @@
 """A run's TensorBoard events."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
+
+from orl_torch.experiment.pictures import any_script
 
 
 class Board(SummaryWriter):
@@ -22,8 +23,7 @@ class Board(SummaryWriter):
         self.flush()
 
     def picture(self, tag: str, figure: Figure, step: int) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+        with any_script():
             self.add_figure(tag, figure, step, close=False)
 
     def settings(self, settings: Mapping[str, Any]) -> None:

@@ -35,8 +35,7 @@ class LogStudy(Study):
         check_reward_range(log, settings.reward_range)
         check_plan_size(log, self.horizon)
         self.labels = log.state_labels, log.action_labels
-        self.seen = torch.zeros(*map(len, self.labels), dtype=torch.bool)
-        self.seen[log.state, log.action] = True
+        self.seen = log.pair_counts() > 0
         self.notes = tuple(
             f"{k}: {v}." for k, v in log.reading.items() if k not in ("Form", "Rows read")
         )
@@ -96,9 +95,8 @@ class LogStudy(Study):
             policy = policies[names.index(name) if names else 0]
             own = learned[name if self.tasks else None]
             if (policy - own.policy * self.seen).abs().max() < 1e-12:
-                found[name] = (
-                    own.estimate
-                )  # scored on the log it was planned from, it would flatter
+                # Scored on the log that it was planned from, it would be flattered.
+                found[name] = own.estimate
             else:
                 options = self._options(self.tasks.index(name) if self.tasks else 0)
                 found[name] = estimate(self.log, policy, self.horizon, **options)

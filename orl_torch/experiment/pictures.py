@@ -1,6 +1,9 @@
 """Pictures of a fitted model. They draw numbers and compute none."""
 
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +16,14 @@ from orl_torch.data import Labels
 
 MAX_COLUMNS = 1000
 MAX_POINTS = 20_000
+
+
+@contextmanager
+def any_script() -> Iterator[None]:
+    """Renders without a warning for each letter of a label that the font lacks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def coverage(visits: Tensor, states: Labels, actions: Labels) -> Figure:

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import warnings
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -60,8 +59,7 @@ class Finding:
 def write_report(
     path: Path, name: str, log: Log, horizon: int, discount: float, findings: list[Finding]
 ) -> None:
-    rows = torch.zeros(len(log.state_labels), len(log.action_labels), dtype=torch.int64)
-    rows.index_put_((log.state, log.action), torch.tensor(1), accumulate=True)
+    rows = log.pair_counts()
     source = files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         name=name,
@@ -124,7 +122,6 @@ def _facts(log: Log, rows: Tensor) -> dict[str, str]:
 
 def _png(figure: Any) -> str:
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with pictures.any_script():
         figure.savefig(image, format="png", dpi=130)
     return base64.b64encode(image.getvalue()).decode()

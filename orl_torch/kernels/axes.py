@@ -14,6 +14,11 @@ def at_step(tensor: Tensor, step: int | None, trailing: int = 2) -> Tensor:
     return tensor.narrow(axis, step, 1)
 
 
+def as_tasks(table: Tensor) -> Tensor:
+    """[S, A] or [..., T, S, A] as [tasks, T, S, A]."""
+    return table.flatten(0, -4) if table.ndim > 3 else table.reshape(1, -1, *table.shape[-2:])
+
+
 def align(index: Sequence[Tensor], shape: Sequence[int]) -> tuple[Tensor, ...]:
     """`index` fitted to `shape` from the right, as broadcasting would read it."""
     pairs = zip(index[len(index) - len(shape) :], shape, strict=True)

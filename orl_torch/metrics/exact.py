@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from orl_torch.kernels.axes import as_tasks
 from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import batch_size
 from orl_torch.metrics.comparison import Comparison
@@ -27,8 +28,7 @@ def suboptimality(true: MDP, fitted: MDP) -> float:
 def task_agnostic_gap(true: MDP, fitted: MDP, rewards: Any) -> float:
     """The largest suboptimality over the tasks `rewards` [tasks, T, S, A]."""
     pair = Comparison(true, fitted)
-    tasks = pair.true.with_rewards(rewards).rewards
-    tasks = tasks.flatten(0, -4) if tasks.ndim > 2 else tasks[None, None]
+    tasks = as_tasks(pair.true.with_rewards(rewards).rewards)
     chunks = tasks.split(batch_size(pair))
     return max(0.0, *(float(pair.gaps(chunk).max()) for chunk in chunks))
 

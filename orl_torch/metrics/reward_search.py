@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from orl_torch.kernels.axes import at_step
+from orl_torch.kernels.axes import as_tasks, at_step
 from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.planning import evaluate, plan
@@ -51,7 +51,7 @@ class RewardSearch:
         return self.best_reward if self.pair.per_step else self.best_reward[0]
 
     def _try(self, guesses: Tensor) -> None:
-        tasks = guesses.flatten(0, -4) if guesses.ndim > 2 else guesses[None, None]
+        tasks = as_tasks(guesses)
         tasks = tasks[((tasks >= 0) & (tasks <= 1)).flatten(1).all(1)]
         if len(tasks) and tasks.shape[1] <= self.steps:
             for chunk in tasks.expand(-1, self.steps, -1, -1).split(batch_size(self.pair)):

@@ -18,6 +18,7 @@ from orl_torch.checks import (
     check_size,
 )
 from orl_torch.data import Log
+from orl_torch.kernels.axes import as_tasks
 from orl_torch.models import TransitionModel
 from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.problem import Sample, Task
@@ -131,8 +132,7 @@ def _pose(
     check_plan_size(log, horizon, rewards.shape[:-3].numel())
     sample = Sample(log)
     table = sample.model.mdp(horizon, rewards, per_step=per_step).rewards
-    tables = table.flatten(0, -4) if table.ndim > 3 else table.reshape(1, -1, *table.shape[-2:])
-    return sample, [task(one[:steps]) for one in tables]
+    return sample, [task(one[:steps]) for one in as_tasks(table)]
 
 
 def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
@@ -160,9 +160,8 @@ def _planner(method: str | Callable[[Log], TransitionModel]) -> Callable[[Shrunk
                 models[sample] = method(sample.log)
         mdp = models[sample].mdp(task.horizon, task.rewards, task.discount, per_step=True)
         mdp = mdp.to(sample.visits.device, torch.float64)
-        tried = (
-            models[sample].visit_counts(task.horizon).to(mdp.device) > 0
-        )  # at each step, if it has steps
+        # At each step, if the model has steps.
+        tried = models[sample].visit_counts(task.horizon).to(mdp.device) > 0
         return plan_among_seen(mdp.with_allowed(tried | ~tried.any(-1, keepdim=True)), sample)
 
     return plan_in_model
