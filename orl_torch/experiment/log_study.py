@@ -10,7 +10,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, check_count, check_range, first_true
 from orl_torch.data import Log, PairTable, count, read_log, read_policy, read_rewards
-from orl_torch.experiment.report import Finding, write_report
+from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.results import REPORT_FILE
 from orl_torch.experiment.settings import Settings
 from orl_torch.experiment.study import Refit, Study

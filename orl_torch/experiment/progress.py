@@ -11,7 +11,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError
 from orl_torch.experiment import results
-from orl_torch.experiment.learner import Learner
+from orl_torch.experiment.fitting import Fitting
 from orl_torch.files import atomic
 from orl_torch.models import checkpoint
 
@@ -35,28 +35,28 @@ class Progress(Callback):
         """Whether an earlier attempt finished the fit to this many episodes."""
         return self.stored is not None and episodes < self.stored["progress"]["episodes"]
 
-    def start(self, learner: Learner, episodes: int) -> None:
+    def start(self, fitting: Fitting, episodes: int) -> None:
         """Pick the fit to `episodes` up where it stopped, or else record that it has begun."""
         self.episodes, stored = episodes, self.stored
         self.stored = None
         if stored is not None and stored["progress"]["episodes"] == episodes:
-            learner.model.load_state_dict(stored["state_dict"])
-            learner.restore(stored["progress"]["learner"])
+            fitting.model.load_state_dict(stored["state_dict"])
+            fitting.restore(stored["progress"]["learner"])
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         with atomic(self.folder / CONFIG_NAME) as scratch:
             scratch.write_text(yaml.safe_dump(self.config, sort_keys=False))
-        self._save(learner, {})
+        self._save(fitting, {})
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert isinstance(pl_module, Learner)
+        assert isinstance(pl_module, Fitting)
         if trainer.is_global_zero and time.monotonic() >= self.next_save:
             self._save(pl_module, pl_module.snapshot())
 
-    def _save(self, learner: Learner, snapshot: dict[str, Any]) -> None:
+    def _save(self, fitting: Fitting, snapshot: dict[str, Any]) -> None:
         began = time.monotonic()
         progress = {"episodes": self.episodes, "inputs": self.digest, "learner": snapshot}
-        checkpoint.save(learner.model, self.folder, progress)
+        checkpoint.save(fitting.model, self.folder, progress)
         self.next_save = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)
 
     def _earlier_run(self) -> dict[str, Any] | None:

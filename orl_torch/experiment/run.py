@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from orl_torch.checks import check_count
 from orl_torch.data import Log
-from orl_torch.experiment import pictures, results
-from orl_torch.experiment.board import Board
-from orl_torch.experiment.learner import Learner
+from orl_torch.experiment import results
+from orl_torch.experiment.fitting import Fitting
 from orl_torch.experiment.progress import Progress
+from orl_torch.experiment.reporting import pictures
+from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.settings import Settings
 from orl_torch.experiment.study import Study
 from orl_torch.experiment.training import fit, prepare
@@ -46,12 +47,12 @@ class Run:
     def __call__(self) -> dict[str, float]:
         """The values, by tag, of the model fitted to the whole log."""
         left = [episodes for episodes in self.sizes if not self.progress.is_done(episodes)]
-        learner = self._begin(left[0])  # refuses bad settings before anything is written
+        fitting = self._begin(left[0])  # refuses bad settings before anything is written
         with Board(self.folder) as board:
             board.settings(self.settings.in_use())
             for episodes in tqdm(left, "fit and measure", unit="size", leave=False, disable=None):
-                learner = learner if episodes == left[0] else self._begin(episodes)
-                model = self._train(learner, last=episodes == left[-1])
+                fitting = fitting if episodes == left[0] else self._begin(episodes)
+                model = self._train(fitting, last=episodes == left[-1])
                 values = self._measure(model, board, episodes)
             concluded = self.study.conclude(model, self._refit, self.folder)
             board.trace(concluded, episodes)
@@ -60,32 +61,32 @@ class Run:
         results.write_results(self.folder, values | concluded)
         return values | concluded
 
-    def _prepare(self, log: Log) -> Learner:
+    def _prepare(self, log: Log) -> Fitting:
         return prepare(
             copy.deepcopy(self.blank), log, self.settings.fit, self.loss, self.settings.seed
         )
 
-    def _begin(self, episodes: int) -> Learner:
-        learner = self._prepare(self.study.log.first(episodes))
-        self.progress.start(learner, episodes)
-        return learner
+    def _begin(self, episodes: int) -> Fitting:
+        fitting = self._prepare(self.study.log.first(episodes))
+        self.progress.start(fitting, episodes)
+        return fitting
 
     def _refit(self, log: Log) -> TransitionModel:
-        learner = self._prepare(log)
-        fit(learner, **asdict(self.settings.trainer), start_method="spawn")
-        return learner.model
+        fitting = self._prepare(log)
+        fit(fitting, **asdict(self.settings.trainer), start_method="spawn")
+        return fitting.model
 
-    def _train(self, learner: Learner, last: bool) -> TransitionModel:
-        one_step = learner.recipe.optimizer != "adam" and isinstance(learner.model, TabularModel)
+    def _train(self, fitting: Fitting, last: bool) -> TransitionModel:
+        one_step = fitting.recipe.optimizer != "adam" and isinstance(fitting.model, TabularModel)
         logger = TensorBoardLogger(self.folder, "", "", default_hp_metric=False)
         fit(
-            learner,
+            fitting,
             **asdict(self.settings.trainer),
             start_method="spawn",  # only the fit runs in the other processes
             callbacks=[self.progress],
             logger=logger if last and not one_step else False,
         )
-        return learner.model
+        return fitting.model
 
     @torch.no_grad()
     def _measure(self, model: TransitionModel, board: Board, episodes: int) -> dict[str, float]:

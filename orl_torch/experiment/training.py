@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from orl_torch.checks import InputError, check_choice, check_count
 from orl_torch.data import Log
 from orl_torch.experiment.batches import TransitionData
-from orl_torch.experiment.learner import Learner
+from orl_torch.experiment.fitting import Fitting
 from orl_torch.experiment.recipe import Recipe
 from orl_torch.models import AnchorModel, Loss, TabularModel, TransitionModel
 
@@ -38,32 +38,32 @@ def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **opt
 
 def prepare(
     model: TransitionModel, log: Log, recipe: Recipe, loss: Loss | None, seed: int
-) -> Learner:
+) -> Fitting:
     """Show `log` to `model` and set up its training."""
     recipe, seed = recipe.complete(model, loss is not None), check_count("seed", seed, 0)
     model.eval().observe(log, logits=recipe.optimizer == "adam")
     data = TransitionData(model, log, recipe.batch_size or 1, recipe.held_out or 0, seed)
-    return Learner(model, data, recipe, loss, seed)
+    return Fitting(model, data, recipe, loss, seed)
 
 
 def fit(
-    learner: Learner,
+    fitting: Fitting,
     max_epochs: int | None = None,
     accelerator: str = "auto",
     devices: int = 1,
     start_method: Literal["popen", "spawn"] = "popen",
     **trainer: Any,
 ) -> None:
-    """Run the epochs that `learner` has left, and leave its model where it was, in eval mode."""
-    epochs = _epochs(learner) if max_epochs is None else check_count("max_epochs", max_epochs)
-    if len(learner.data) == 0:  # one-step episodes without next states show only rewards
+    """Run the epochs that `fitting` has left, and leave its model where it was, in eval mode."""
+    epochs = _epochs(fitting) if max_epochs is None else check_count("max_epochs", max_epochs)
+    if len(fitting.data) == 0:  # one-step episodes without next states show only rewards
         return
-    whole_epochs = learner.recipe.optimizer == "multiplicative"
+    whole_epochs = fitting.recipe.optimizer == "multiplicative"
     options: dict[str, Any] = {
         "accelerator": pick_device(accelerator, devices).type,
         "devices": devices,
-        "max_epochs": epochs - learner.epoch,
-        "accumulate_grad_batches": len(learner.data) if whole_epochs else 1,
+        "max_epochs": epochs - fitting.epoch,
+        "accumulate_grad_batches": len(fitting.data) if whole_epochs else 1,
         "use_distributed_sampler": False,
         "logger": False,
         "enable_checkpointing": False,
@@ -72,10 +72,10 @@ def fit(
     }
     if devices > 1:  # every process holds the same counts and features, so none need sending
         options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
-    home = learner.model.device
+    home = fitting.model.device
     with _quiet(), _honest_exits(), torch.random.fork_rng(range(torch.cuda.device_count())):
-        Trainer(**options | trainer).fit(learner, datamodule=learner.data)
-    learner.model.to(home).eval().zero_grad()
+        Trainer(**options | trainer).fit(fitting, datamodule=fitting.data)
+    fitting.model.to(home).eval().zero_grad()
 
 
 def pick_device(accelerator: str, devices: int = 1) -> torch.device:
@@ -91,12 +91,12 @@ def pick_device(accelerator: str, devices: int = 1) -> torch.device:
     return torch.device("cuda")
 
 
-def _epochs(learner: Learner) -> int:
-    if learner.recipe.optimizer == "multiplicative":
-        if isinstance(learner.model, TabularModel):
+def _epochs(fitting: Fitting) -> int:
+    if fitting.recipe.optimizer == "multiplicative":
+        if isinstance(fitting.model, TabularModel):
             return 1
-        if isinstance(learner.model, AnchorModel):
-            return learner.model.max_rounds
+        if isinstance(fitting.model, AnchorModel):
+            return fitting.model.max_rounds
     return ADAM_EPOCHS
 
 

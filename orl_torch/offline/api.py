@@ -20,10 +20,12 @@ from orl_torch.checks import (
 from orl_torch.data import Log
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.models import TransitionModel
+from orl_torch.offline.diagnostics import without_time_limit
 from orl_torch.offline.findings import Estimate, Learned
+from orl_torch.offline.learners.cautious import cautious_policy
+from orl_torch.offline.learners.plugin import plan_among_seen, plugin_policy
 from orl_torch.offline.problem import Sample, Task
-from orl_torch.offline.shrinkage import Shrunk, plan_among_seen
-from orl_torch.offline.timing import without_time_limit
+from orl_torch.offline.shrinkage import ShrunkModel
 from orl_torch.offline.valuation import Valuation
 
 MAX_POLICY_NUMBERS = 2**25
@@ -58,7 +60,7 @@ def learn(
     """
     if not callable(method):
         check_choice("method", method, ("cautious", "plugin"))
-    sample, tasks = _pose(log, horizon, rewards, discount, reward_range, per_step)
+    sample, tasks = _sample_and_tasks(log, horizon, rewards, discount, reward_range, per_step)
     planner = _planner(method)
     found = [Valuation(sample, task, interval, seed).learn(planner) for task in tasks]
     steps = torch.arange(horizon).clamp(max=tasks[0].horizon - 1)  # moot past a time limit
@@ -87,7 +89,9 @@ def estimate(
     policy = as_floats("policy", policy).to(log.state.device)
     if policy.ndim not in (2, 3):
         raise InputError(f"policy must be [S, A] or [H, S, A], not {list(policy.shape)}")
-    sample, tasks = _pose(_widen(log, policy), horizon, rewards, discount, reward_range, per_step)
+    sample, tasks = _sample_and_tasks(
+        _widen(log, policy), horizon, rewards, discount, reward_range, per_step
+    )
     if policy.ndim == 3 and len(policy) == horizon:
         policy = policy[: tasks[0].horizon]
     found = [Valuation(sample, task, interval, seed).estimate(policy) for task in tasks]
@@ -117,7 +121,7 @@ def _widen(log: Log, table: Tensor) -> Log:
     return log.relabel(*wider) if len(wider) == 2 else log
 
 
-def _pose(
+def _sample_and_tasks(
     log: Log, horizon: int, rewards: Any, discount: float, reward_range: Any, per_step: bool
 ) -> tuple[Sample, list[Task]]:
     horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
@@ -148,12 +152,12 @@ def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
     return low, high
 
 
-def _planner(method: str | Callable[[Log], TransitionModel]) -> Callable[[Shrunk], Tensor]:
+def _planner(method: str | Callable[[Log], TransitionModel]) -> Callable[[ShrunkModel], Tensor]:
     if not callable(method):
-        return Shrunk.cautious_policy if method == "cautious" else Shrunk.plugin_policy
+        return cautious_policy if method == "cautious" else plugin_policy
     models: dict[Sample, TransitionModel] = {}  # one fit serves every task
 
-    def plan_in_model(shrunk: Shrunk) -> Tensor:
+    def plan_in_model(shrunk: ShrunkModel) -> Tensor:
         sample, task = shrunk.sample, shrunk.task
         if sample not in models:
             with torch.enable_grad():

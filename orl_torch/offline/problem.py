@@ -41,7 +41,7 @@ class Sample:
         return self.by_pair(self.weight)
 
     @cached_property
-    def habit(self) -> Tensor:
+    def behavior(self) -> Tensor:
         """The logging policy as counted [S, A]; in a new state, the actions' overall shares."""
         counts = torch.where(self.visits.any(-1, keepdim=True), self.visits, self.visits.sum(0))
         return counts / counts.sum(-1, keepdim=True)

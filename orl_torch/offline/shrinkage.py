@@ -9,13 +9,10 @@ from torch import Tensor
 from orl_torch.data import NO_STATE
 from orl_torch.mdp import MDP
 from orl_torch.offline.problem import Sample, Task
-from orl_torch.planning import evaluate, plan
-
-CAUTION = 1.0
-"""The standard errors that a pair is charged."""
+from orl_torch.planning import evaluate
 
 
-class Shrunk:
+class ShrunkModel:
     """A sample's model for one task.
 
     Attributes:
@@ -37,23 +34,6 @@ class Shrunk:
         shares = self.sample.visits.sum(0) / self.sample.visits.sum()
         return evaluate(self.mdp, shares.expand_as(self.sample.visits)).v
 
-    def cautious_policy(self) -> Tensor:
-        """The plan [H, S, A] when each pair is charged for its standard error.
-
-        The charge is net of the logging policy's in that state, or it would reward ending early.
-        """
-        error = (self.noise / (self.sample.visits + self.strength).clamp(min=1)).sqrt()
-        rewards = self.mdp.rewards - CAUTION * (error - (error * self.sample.habit).sum(-1, True))
-        # A state where nothing was ever done is as bad as the worst thing that was.
-        seen = self.sample.visits > 0
-        worst = rewards.masked_fill(~seen, math.inf).amin((-2, -1), keepdim=True)
-        rewards = torch.where(seen.any(-1, keepdim=True), rewards, worst)
-        return plan_among_seen(self.mdp.with_rewards(rewards, per_step=True), self.sample)
-
-    def plugin_policy(self) -> Tensor:
-        """The plan [H, S, A] that takes the counts at their word."""
-        return plan_among_seen(self.plain, self.sample)
-
     def _mdp(self, strength: float) -> MDP:
         model, task = self.sample.model, self.task
         rewards = model.shrunk_rewards(strength) if task.rewards is None else task.rewards
@@ -72,18 +52,11 @@ class Shrunk:
         """The uncertain part [N] of each row's r + V(s')."""
         sample, task, log = self.sample, self.task, self.sample.log
         mdp = self.plain
-        values = evaluate(mdp, sample.habit).v[1]
+        values = evaluate(mdp, sample.behavior).v[1]
         expected = mdp.kernel.expect(values).flatten()[sample.pair]
         later = torch.where(log.next_state == NO_STATE, expected, values[log.next_state])
         later = task.discount * later.masked_fill(log.terminated, 0)
         return later + task.paid(log, log.step) if task.rewards is None else later
-
-
-def plan_among_seen(mdp: MDP, sample: Sample) -> Tensor:
-    """The optimal policy [H, S, A] over the actions seen in each state; as logged in a new one."""
-    seen = sample.visits > 0
-    known = seen.any(-1, keepdim=True)
-    return torch.where(known, plan(mdp.with_allowed(seen | ~known)).policy, sample.habit)
 
 
 def _analyse_variance(sample: Sample, returns: Tensor) -> tuple[float, float]:

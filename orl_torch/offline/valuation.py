@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import check_choice
-from orl_torch.offline.asymptotic import Scored, cross_fit
+from orl_torch.offline.diagnostics import misfit
+from orl_torch.offline.estimators.finite_sample import ConfidenceSet
+from orl_torch.offline.estimators.marginal import Scored, cross_fit
+from orl_torch.offline.estimators.pooled import Prefix
 from orl_torch.offline.findings import THIN_ROWS, Estimate, Learned, Support
-from orl_torch.offline.finite_sample import ConfidenceSet
 from orl_torch.offline.problem import FOLDS, MIN_EPISODES, Sample, Task
-from orl_torch.offline.scoring import Handover
-from orl_torch.offline.shrinkage import Shrunk
+from orl_torch.offline.shrinkage import ShrunkModel
 from orl_torch.offline.support import unseen_visits
-from orl_torch.offline.timing import misfit
 from orl_torch.planning import evaluate, occupancy
 
 GIVEN_INFLATION, LEARNED_INFLATION, GAIN_INFLATION = 1.5, 2.0, 3.0
@@ -29,7 +29,7 @@ class Valuation:
     def __init__(self, sample: Sample, task: Task, interval: str, seed: int) -> None:
         check_choice("interval", interval, ("asymptotic", "finite_sample"))
         self.sample, self.task, self.seed = sample, task, seed
-        self.whole = Shrunk(sample, task)
+        self.whole = ShrunkModel(sample, task)
         self.misfit = misfit(self.whole)
         self.proved = ConfidenceSet(sample, task) if interval == "finite_sample" else None
 
@@ -40,11 +40,11 @@ class Valuation:
             return self._unsayable(policy)
         return self._estimate(policy, self._score([policy] * FOLDS), GIVEN_INFLATION)
 
-    def learn(self, planner: Callable[[Shrunk], Tensor]) -> Learned:
+    def learn(self, planner: Callable[[ShrunkModel], Tensor]) -> Learned:
         """Hands over the plan from all the data, valued by the plans from four fifths of it."""
-        policy, habit = planner(self.whole), self.sample.habit
+        policy, behavior = planner(self.whole), self.sample.behavior
         if self.sample.episodes < MIN_EPISODES:
-            new, old = self._unsayable(policy), self._unsayable(habit)
+            new, old = self._unsayable(policy), self._unsayable(behavior)
             return Learned(
                 policy, new, old, replace(new, value=new.value - old.value, support=None)
             )
@@ -55,20 +55,25 @@ class Valuation:
         scored = scored._replace(
             below=scored.below + max(0, -lift), above=scored.above + max(0, lift)
         )
-        logged = self._score([habit] * FOLDS, Handover.at_cut(self.sample.log, self.task))
-        new, old = self._estimate(policy, scored, LEARNED_INFLATION), self._estimate(habit, logged)
+        logged = self._score([behavior] * FOLDS, Prefix.at_cut(self.sample.log, self.task))
+        new, old = (
+            self._estimate(policy, scored, LEARNED_INFLATION),
+            self._estimate(behavior, logged),
+        )
         gain = scored.minus(logged).interval(0.95, GAIN_INFLATION)
         if self.proved is not None:
             gain = new.value - old.value, new.lower - old.upper, new.upper - old.lower
         return Learned(policy, new, old, Estimate(*gain, new.kind))
 
     @cached_property
-    def _folds(self) -> list[tuple[Tensor, Shrunk]]:
-        return [(rows, Shrunk(others, self.task)) for others, rows in self.sample.splits(self.seed)]
+    def _folds(self) -> list[tuple[Tensor, ShrunkModel]]:
+        return [
+            (rows, ShrunkModel(others, self.task)) for others, rows in self.sample.splits(self.seed)
+        ]
 
-    def _score(self, policies: list[Tensor], start: Handover | None = None) -> Scored:
+    def _score(self, policies: list[Tensor], start: Prefix | None = None) -> Scored:
         folds = ((*fold, policy) for fold, policy in zip(self._folds, policies, strict=True))
-        scored = cross_fit(self.whole, folds, start or Handover.at_start(self.sample.log))
+        scored = cross_fit(self.whole, folds, start or Prefix.at_start(self.sample.log))
         doubt = self.misfit if start is None else 0  # the log's own returns owe the model little
         return scored._replace(below=scored.below + doubt, above=scored.above + doubt)
 
@@ -88,11 +93,11 @@ class Valuation:
         return float(evaluate(self.whole.mdp, policy).value)
 
     def _completed(self, policy: Tensor) -> Tensor:
-        """Checked, with the log's habit in the empty rows of states where it shows no action."""
-        habit = self.sample.habit
-        if policy.shape[-2:] == habit.shape:
+        """Checked, with the log's behavior in the empty rows of states where it shows no action."""
+        behavior = self.sample.behavior
+        if policy.shape[-2:] == behavior.shape:
             empty = ~policy.any(-1, keepdim=True) & ~self.sample.visits.any(-1, keepdim=True)
-            policy = torch.where(empty, habit.to(policy.dtype), policy)
+            policy = torch.where(empty, behavior.to(policy.dtype), policy)
         return self.whole.mdp.as_policy(policy)
 
     def _support(self, policy: Tensor) -> Support:

@@ -8,7 +8,7 @@ import pytest
 
 import orl_torch as orl
 from orl_torch.experiment import train
-from orl_torch.experiment.learner import Learner
+from orl_torch.experiment.fitting import Fitting
 
 SMALL = ("env=anchor", "env.states=20", "episodes=60", "horizon=5", "budget=0", "points=2")
 NEURAL = (*SMALL, "model=neural", "fit.batch_size=64", "trainer.max_epochs=8")
@@ -19,14 +19,14 @@ def interrupt(monkeypatch):
     """Sends this process a real signal in the middle of an epoch."""
 
     def interrupt(number, at_step):
-        steps, step = iter(range(10**6)), Learner.training_step
+        steps, step = iter(range(10**6)), Fitting.training_step
 
         def training_step(self, batch):
             if next(steps) == at_step:
                 os.kill(os.getpid(), number)
             return step(self, batch)
 
-        monkeypatch.setattr(Learner, "training_step", training_step)
+        monkeypatch.setattr(Fitting, "training_step", training_step)
         monkeypatch.setattr("orl_torch.experiment.progress.WORK_PER_SAVE", 0)
 
     return interrupt

@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from orl_torch.checks import InputError, check_count
-from orl_torch.experiment.board import Board
+from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.reproduce.figure import draw
 from orl_torch.experiment.reproduce.instances import Series
 from orl_torch.experiment.reproduce.slopes import Curve

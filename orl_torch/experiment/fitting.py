@@ -17,7 +17,7 @@ from orl_torch.models import Loss, Multiplicative, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
 
 
-class Learner(LightningModule):
+class Fitting(LightningModule):
     """Trains until the watched likelihood stops improving, then goes back to its best epoch.
 
     Each epoch seeds itself, so `snapshot` is all that an exact resumption needs.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from orl_torch.offline import support
+from orl_torch.offline.estimators.pooled import Prefix, Scores, score_fold
 from orl_torch.offline.problem import FOLDS, Sample, Task
-from orl_torch.offline.scoring import Handover, Scores, score_fold
-from orl_torch.offline.shrinkage import Shrunk
+from orl_torch.offline.shrinkage import ShrunkModel
 
 RARE_OUTCOME = 1.5
 """After n rows an outcome of chance 3/n may not have shown yet: two standard errors of 1.5/n."""
@@ -48,7 +48,7 @@ class Scored(NamedTuple):
 
 
 def cross_fit(
-    whole: Shrunk, folds: Iterable[tuple[Tensor, Shrunk, Tensor]], start: Handover
+    whole: ShrunkModel, folds: Iterable[tuple[Tensor, ShrunkModel, Tensor]], start: Prefix
 ) -> Scored:
     """Score each fold's (rows, model, policy); the last two were made without those rows."""
     sample, task = whole.sample, whole.task
@@ -63,7 +63,7 @@ def cross_fit(
     scores = total.episodes + missed * _once_seen_residuals(sample, visits, total.residuals)
     below, above = _slack(whole, unseen * unsupported, values, float(scores.mean()))
     rounding = 1e-12 * float(scores.abs().max())
-    below += float(total.astray)
+    below += float(total.new_state_risk)
     return Scored(scores, _thin(sample, task, visits, values), below + rounding, above + rounding)
 
 
@@ -74,7 +74,7 @@ def _once_seen_residuals(sample: Sample, visits: Tensor, residuals: Tensor) -> T
     return sums * sample.episodes / single.sum().clamp(min=1)
 
 
-def _slack(whole: Shrunk, unsupported: Tensor, values: Tensor, value: float) -> list[float]:
+def _slack(whole: ShrunkModel, unsupported: Tensor, values: Tensor, value: float) -> list[float]:
     """Replace the model's guess at each unsupported visit by the worst, then by the best."""
     sample, task, mdp = whole.sample, whole.task, whole.mdp
     unbounded = task.rewards is None and task.reward_range is None

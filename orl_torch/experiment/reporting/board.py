@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from orl_torch.experiment.pictures import any_script
+from orl_torch.experiment.reporting.pictures import any_script
 
 
 class Board(SummaryWriter):

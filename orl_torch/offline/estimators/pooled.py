@@ -16,12 +16,12 @@ from orl_torch.data.log import episode_order
 from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.csr import sampled_outer
 from orl_torch.offline.problem import Sample, Task
-from orl_torch.offline.shrinkage import Shrunk
+from orl_torch.offline.shrinkage import ShrunkModel
 from orl_torch.planning import evaluate
 from orl_torch.planning.sweeps import forward_sweep
 
 
-class Handover(NamedTuple):
+class Prefix(NamedTuple):
     """For each episode [E]: the return `earned` before a policy takes over, at `step` in `state`.
 
     At a `step` of H, nothing is left to take over.
@@ -32,14 +32,14 @@ class Handover(NamedTuple):
     state: Tensor
 
     @classmethod
-    def at_start(cls, log: Log) -> "Handover":
+    def at_start(cls, log: Log) -> "Prefix":
         first = log.is_first
         state = log.state.new_empty(log.episodes)
         state[log.episode_index[first]] = log.state[first]
         return cls(state.new_zeros(len(state), dtype=torch.float64), torch.zeros_like(state), state)
 
     @classmethod
-    def at_cut(cls, log: Log, task: Task) -> "Handover":
+    def at_cut(cls, log: Log, task: Task) -> "Prefix":
         """Each episode as it was logged, up to where it ends or its record first breaks off."""
         log = log.select(episode_order(log.episode, log.step))
         episode, first = log.episode_index, log.is_first
@@ -68,7 +68,7 @@ class Scores(NamedTuple):
         residuals: each held-out row's residual, averaged over the steps the policy is there [N].
         visits: the policy's discounted occupancy in the model [H, S, A].
         values: its values there [H+1, S].
-        astray: what the mean score would lose if the policy fared no better than a blind one
+        new_state_risk: what the mean score would lose if a blind policy took over
             from the states that are new to the model.
     """
 
@@ -76,11 +76,11 @@ class Scores(NamedTuple):
     residuals: Tensor
     visits: Tensor
     values: Tensor
-    astray: Tensor
+    new_state_risk: Tensor
 
 
 def score_fold(
-    whole: Sample, rows: Tensor, model: Shrunk, policy: Tensor, start: Handover
+    whole: Sample, rows: Tensor, model: ShrunkModel, policy: Tensor, start: Prefix
 ) -> Scores:
     """Score the episodes of `rows`, which `model` and `policy` have not seen."""
     mdp, task, pair = model.mdp, model.task, whole.pair[rows]
@@ -108,5 +108,7 @@ def score_fold(
     residuals = torch.zeros_like(whole.weight)
     residuals[rows] = corrections * rewarded / taken.clamp(min=1e-300)
     at_risk = (v - model.blind_values).clamp(min=0) * ~model.sample.visits.any(-1)
-    astray = (weight * at_risk[start.step, start.state] * own).mean() + share @ reached(at_risk)
-    return Scores(scores, residuals, visits, v, astray)
+    new_state_risk = (weight * at_risk[start.step, start.state] * own).mean() + share @ reached(
+        at_risk
+    )
+    return Scores(scores, residuals, visits, v, new_state_risk)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.data import Log
-from orl_torch.experiment import pictures
+from orl_torch.experiment.reporting import pictures
 from orl_torch.files import atomic
 from orl_torch.offline import ASSUMPTION, Estimate, Learned
 

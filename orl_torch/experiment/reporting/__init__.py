@@ -1,0 +1,1 @@
+"""What a user reads: TensorBoard, figures and the HTML report."""

@@ -1,0 +1,1 @@
+"""Learners: each turns a fitted model of a log into a policy."""
