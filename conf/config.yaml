@@ -35,11 +35,15 @@ columns:             # the file's own column names
   next_state: null
   terminated: null
   truncated: null
+  propensity: null   # the chance that the logger gave to the action that it took
+  group: null        # such as the person, if one has several episodes
 ends: null           # terminated or truncated: what a last row means if nothing else says
 terminal_states: []
 spellings: null      # merge or keep, for labels like Wait and wait
 target: null         # a policy to value: [task], [step], state, action, [probability]
-learner: auto        # cautious, or plugin to plan in the fitted model
+allowed: null        # a table of the actions that may be taken: [step], state, action, [allowed]
+learner: auto        # cautious, lcb, spibb, cloning, or plugin to plan in the fitted model
+estimator: auto      # of the target: auto, direct, is, wis, dr or marginal_dr
 interval: asymptotic # or finite_sample
 reward_range: null   # [lowest, highest] for one step, if known
 

@@ -4,6 +4,7 @@ from orl_torch import envs, theory
 from orl_torch.checks import InputError
 from orl_torch.data import (
     Log,
+    read_allowed,
     read_features,
     read_log,
     read_policy,
@@ -46,7 +47,16 @@ from orl_torch.models import (
     load,
     save,
 )
-from orl_torch.offline import Estimate, Learned, estimate, learn
+from orl_torch.offline import (
+    Estimate,
+    Estimator,
+    Learned,
+    Learner,
+    estimate,
+    estimators,
+    learn,
+    learners,
+)
 from orl_torch.planning import (
     InfeasibleError,
     Solution,
@@ -63,10 +73,12 @@ __all__ = [
     "Bracket",
     "DenseKernel",
     "Estimate",
+    "Estimator",
     "InfeasibleError",
     "InputError",
     "Kernel",
     "Learned",
+    "Learner",
     "Log",
     "LowRankKernel",
     "Multiplicative",
@@ -83,15 +95,18 @@ __all__ = [
     "convex_weights",
     "envs",
     "estimate",
+    "estimators",
     "evaluate",
     "find_anchors",
     "global_uniform_error",
     "learn",
+    "learners",
     "load",
     "local_uniform_error",
     "occupancy",
     "plan",
     "pointwise_error",
+    "read_allowed",
     "read_features",
     "read_log",
     "read_policy",

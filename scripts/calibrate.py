@@ -3,11 +3,16 @@
 import argparse
 from statistics import mean
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
 import orl_torch as orl
 from orl_torch import envs
+from orl_torch.offline.estimators import ESTIMATORS
+from orl_torch.offline.learners import LEARNERS
+
+from worlds import WORLDS
 
 
 def row(*cells):
@@ -121,8 +126,80 @@ def no_effect(count):
         row(name, "500", f"{mean(one.better for one in learned):.1%}", coverage)
 
 
+def drawn(make, count):
+    """Each time a new world of the kind, its log and a random target."""
+    for seed in tqdm(range(count), make.__name__, leave=False, disable=None):
+        rng = np.random.default_rng([0, seed])
+        world = make(rng)
+        yield world, world.draw(rng), world.target(rng)
+
+
+def kinds(count):
+    header(
+        "Kind",
+        "Learned: coverage",
+        "Width",
+        "Overclaims",
+        "Said better",
+        "Given: coverage",
+        "Width",
+    )
+    for make in WORLDS:
+        own, given, claims = [], [], []
+        for world, log, target in drawn(make, count):
+            learned = orl.learn(log, world.horizon)
+            own.append((learned.estimate, world.worth(learned.policy)))
+            given.append((orl.estimate(log, target, world.horizon), world.worth(target)))
+            gain = own[-1][1] - worth(world.mdp, world.behavior)
+            claims.append((learned.improvement.lower > gain, learned.better))
+        shares = (f"{share:.0%}" for share in np.mean(claims, 0))
+        row(f"`{make.__name__}`", *summary(own)[:1:-1], *shares, *summary(given)[:1:-1])
+
+
+def marked(cells, scores):
+    """The cells, with those of the highest score in bold."""
+    return (
+        f"**{x}**" if score == max(scores) else x for x, score in zip(cells, scores, strict=True)
+    )
+
+
+def learners(count):
+    """The share that each learner wins of the gain open to a policy that sees the true state."""
+    header("Kind", *(f"`{name}`" for name in LEARNERS))
+    for make in WORLDS:
+        gains, possible = [], []
+        for world, log, _ in drawn(make, count):
+            today, offered = worth(world.mdp, world.behavior), world.behavior > 0
+            policies = (orl.learn(log, world.horizon, method=name).policy for name in LEARNERS)
+            gains.append([world.worth(policy) - today for policy in policies])
+            possible.append(orl.plan(world.mdp.with_allowed(offered)).value.item() - today)
+        shares = (np.mean(gains, 0) / mean(possible)).round(2) + 0.0
+        row(f"`{make.__name__}`", *marked([f"{x:.2f}" for x in shares], shares))
+
+
+def estimators(count):
+    """Each estimator's root mean square error, and its coverage if it mostly gives bounds."""
+    header("Kind", *(f"`{name}`" for name in ESTIMATORS))
+    for make in WORLDS:
+        found = []
+        for world, log, target in drawn(make, count):
+            truth = world.worth(target)
+            each = (orl.estimate(log, target, world.horizon, estimator=x) for x in ESTIMATORS)
+            found.append(
+                [((x.value - truth) ** 2, x.lower <= truth <= x.upper, x.bounded) for x in each]
+            )
+        means = np.mean(found, 0)
+        errors = [float(f"{square**0.5:.2g}") for square in means[:, 0]]
+        cells = [
+            f"{error:g}; " + (f"{covered:.0%}" if bounded >= 0.5 else "none")
+            for error, (_, covered, bounded) in zip(errors, means, strict=True)
+        ]
+        row(f"`{make.__name__}`", *marked(cells, [-error for error in errors]))
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (sepsis, gymnasium, unlogged, no_effect)}
+    every = sepsis, gymnasium, unlogged, no_effect, kinds, learners, estimators
+    studies = {study.__name__: study for study in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", nargs="?", choices=studies, help="all of them if omitted")
     parser.add_argument("--logs", type=int, default=40, help="how many logs a row")

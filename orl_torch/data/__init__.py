@@ -6,7 +6,13 @@ from orl_torch.data.labels import Labels
 from orl_torch.data.log import NO_STATE, Log
 from orl_torch.data.reading.features import read_features
 from orl_torch.data.reading.logs import read_log
-from orl_torch.data.reading.pairs import PairTable, read_policy, read_rewards, write_policy
+from orl_torch.data.reading.pairs import (
+    PairTable,
+    read_allowed,
+    read_policy,
+    read_rewards,
+    write_policy,
+)
 from orl_torch.data.sampling import sample, sample_pairs
 
 __all__ = [
@@ -17,6 +23,7 @@ __all__ = [
     "PairTable",
     "Transitions",
     "count",
+    "read_allowed",
     "read_features",
     "read_log",
     "read_policy",

@@ -1,6 +1,7 @@
 """A log of decisions, one row a step."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,6 +33,8 @@ class Log:
         terminated: the episode ended for good with this row.
         truncated: the record stops here, though the episode could have gone on.
         state_labels, action_labels: names or a count; by default the indices seen.
+        propensity: the chance, in (0, 1], that the logger gave to the action that it took.
+        group: any whole numbers; episodes with the same one, such as one person's, are dependent.
 
     `reading` holds what `read_log` has to say about its source.
     """
@@ -48,6 +51,8 @@ class Log:
         truncated: Any = None,
         state_labels: Any = None,
         action_labels: Any = None,
+        propensity: Any = None,
+        group: Any = None,
     ) -> None:
         self.reading: dict[str, str] = {}
         self.state = as_indices("state", state)
@@ -68,6 +73,8 @@ class Log:
         self.action_labels = _labels("action", action_labels, self.action)
         unexplained = (self.next_state == NO_STATE) & ~(self.terminated | self.truncated)
         refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
+        self.propensity = None if propensity is None else self._propensity(propensity)
+        self.group = None if group is None else self._group(group)
 
     def __len__(self) -> int:
         return len(self.state)
@@ -91,6 +98,11 @@ class Log:
         return int(self.episode_index.max()) + 1
 
     @property
+    def group_index(self) -> Tensor:
+        """Each row's group [N], numbered from 0. Without groups, each episode is its own."""
+        return self.episode_index if self.group is None else self.group.unique(True, True)[1]
+
+    @property
     def horizon(self) -> int:
         """The number of rows in the longest episode."""
         return int(self.episode_index.bincount().max())
@@ -110,17 +122,18 @@ class Log:
         return pair.bincount(minlength=states * actions).view(states, actions)
 
     def folds(self, count: int, seed: int) -> Tensor:
-        """Each row's fold [N], in a random split of whole episodes into `count` even shares."""
-        order = torch.randperm(self.episodes, generator=torch.Generator().manual_seed(seed))
-        return (order % count).to(self.episode.device)[self.episode_index]
+        """Each row's fold [N], in a random split of whole groups into `count` even shares."""
+        group = self.group_index
+        order = torch.randperm(int(group.max()) + 1, generator=torch.Generator().manual_seed(seed))
+        return (order % count).to(group.device)[group]
 
     def select(self, rows: Tensor) -> "Log":
         """The log of `rows`, a mask or indices, with the same labels."""
-        other = copy.copy(self)
-        for name, column in vars(self).items():
-            if isinstance(column, Tensor):
-                setattr(other, name, column[rows])
-        return other
+        return self._map(lambda column: column[rows])
+
+    def to(self, device: torch.device | str) -> "Log":
+        """The log on another device."""
+        return self._map(lambda column: column.to(device))
 
     def first(self, episodes: int) -> "Log":
         """The `episodes` with the lowest ids."""
@@ -135,6 +148,23 @@ class Log:
         other.next_state = _reindex("state", self.next_state, self.state_labels, states)
         other.action = _reindex("action", self.action, self.action_labels, actions)
         return other
+
+    def _map(self, convert: Callable[[Tensor], Tensor]) -> "Log":
+        other = copy.copy(self)
+        for name, column in vars(self).items():
+            if isinstance(column, Tensor):
+                setattr(other, name, convert(column))
+        return other
+
+    def _propensity(self, given: Any) -> Tensor:
+        column = self._column("propensity", as_floats("propensity", given))
+        refuse(~((column > 0) & (column <= 1)), "propensity", "is not in (0, 1]", column)
+        return column
+
+    def _group(self, given: Any) -> Tensor:
+        column = self._column("group", as_indices("group", given, -(2**63)))
+        refuse(changes_within(self.episode, column), "group", "changes within its episode")
+        return column
 
     def _column(self, name: str, column: Tensor) -> Tensor:
         if column.shape != self.state.shape:
@@ -151,6 +181,14 @@ def episode_order(episode: Tensor, step: Tensor) -> Tensor:
     """The rows [N] sorted by episode, then by step."""
     by_step = step.argsort(stable=True)
     return by_step[episode[by_step].argsort(stable=True)]
+
+
+def changes_within(episode: Tensor, column: Tensor) -> Tensor:
+    """The rows [N] whose value in `column` is not that of their episode's row before."""
+    order = episode.argsort(stable=True)
+    changed = torch.zeros_like(episode, dtype=torch.bool)
+    changed[order[1:]] = (episode[order].diff() == 0) & (column[order].diff() != 0)
+    return changed
 
 
 def row_numbers(episode: Tensor) -> Tensor:

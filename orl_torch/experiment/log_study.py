@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, check_count, check_range, first_true
-from orl_torch.data import Log, PairTable, count, read_log, read_policy, read_rewards
+from orl_torch.data import Log, PairTable, count, read_allowed, read_log, read_policy, read_rewards
 from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.results import REPORT_FILE
 from orl_torch.experiment.settings import Settings
 from orl_torch.experiment.study import Refit, Study
 from orl_torch.models import TabularModel, TransitionModel
-from orl_torch.offline import ASSUMPTION, Estimate, Learned, estimate, learn
-from orl_torch.offline.api import check_plan_size, check_reward_range
+from orl_torch.offline import Estimate, Learned, estimate, learn
+from orl_torch.offline.estimators import ESTIMATORS
+from orl_torch.offline.learners import LEARNERS
+from orl_torch.offline.task import check_plan_size, check_reward_range
 
 
 class LogStudy(Study):
@@ -30,30 +32,38 @@ class LogStudy(Study):
         self.discount = check_range(
             "discount", 1 if settings.discount is None else settings.discount, 0, 1
         )
-        check_choice("learner", settings.learner, ("auto", "cautious", "plugin"))
+        check_choice("learner", settings.learner, ("auto", *LEARNERS))
+        check_choice("estimator", settings.estimator, list(ESTIMATORS))
+        if settings.estimator != "auto" and settings.target is None:
+            raise InputError("estimator has no effect without target=: the report shows them all")
         check_choice("interval", settings.interval, ("asymptotic", "finite_sample"))
         check_reward_range(log, settings.reward_range)
         check_plan_size(log, self.horizon)
         self.labels = log.state_labels, log.action_labels
         self.seen = log.pair_counts() > 0
+        self.acted_in = self.seen.any(-1, keepdim=True)
         self.notes = tuple(
             f"{k}: {v}." for k, v in log.reading.items() if k not in ("Form", "Rows read")
         )
         self.rewards, self.tasks = self._read_tasks(settings.rewards)
         self.target = self._read_target(settings.target)
+        self.allowed = None
+        if settings.allowed is not None:
+            self.allowed = read_allowed(settings.allowed, *self.labels, horizon, settings.encoding)
         self.read_features(settings)
 
     def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
         if self.rewards is None and self.log.reward is None:
             self.notes = ("No policy: the log has no rewards. Pass rewards= or columns.reward=.",)
             return {}
+        method, options = self._method(model, refit), self._options()
         learned = learn(
-            self.log, self.horizon, method=self._method(model, refit), **self._options()
+            self.log, self.horizon, method=method, allowed=self.allowed, details=True, **options
         )
         learned = dict(
             zip(self.tasks or [None], [learned] if self.rewards is None else learned, strict=True)
         )
-        policies = torch.stack([one.policy for one in learned.values()]) * self.seen
+        policies = torch.stack([one.policy for one in learned.values()]) * self.acted_in
         self.write_policy(folder, PairTable(policies, self.tasks))
         targets = self._targets(learned)
         findings = [
@@ -67,7 +77,7 @@ class LogStudy(Study):
             self.discount,
             findings,
         )
-        self.notes = (*(f"{finding}\n" for finding in findings), *self.notes, ASSUMPTION)
+        self.notes = (*(f"{finding}\n" for finding in findings), *self.notes)
         return {tag: value for finding in findings for tag, value in finding.metrics().items()}
 
     def _options(self, task: int | None = None) -> dict[str, Any]:
@@ -83,8 +93,10 @@ class LogStudy(Study):
     ) -> str | Callable[[Log], TransitionModel]:
         """A user who asks for another model than pooled counts expects to plan in it."""
         counts = isinstance(model, TabularModel) and not model.per_step
-        if self.settings.learner == "cautious" or (self.settings.learner == "auto" and counts):
+        if self.settings.learner == "auto" and counts:
             return "cautious"
+        if self.settings.learner not in ("auto", "plugin"):
+            return self.settings.learner
         return lambda log: model if log.terminated.equal(self.log.terminated) else refit(log)
 
     def _targets(self, learned: dict[str | None, Learned]) -> dict[str | None, Estimate]:
@@ -94,11 +106,12 @@ class LogStudy(Study):
         for name in names or self.tasks or [None]:
             policy = policies[names.index(name) if names else 0]
             own = learned[name if self.tasks else None]
-            if (policy - own.policy * self.seen).abs().max() < 1e-12:
+            if (policy - own.policy * self.acted_in).abs().max() < 1e-12:
                 # Scored on the log that it was planned from, it would be flattered.
-                found[name] = own.estimate
+                found[name] = own.estimators[self.settings.estimator]
             else:
                 options = self._options(self.tasks.index(name) if self.tasks else 0)
+                options["estimator"] = self.settings.estimator
                 found[name] = estimate(self.log, policy, self.horizon, **options)
         return found
 

@@ -68,7 +68,7 @@ class Progress(Callback):
                 if (folder / name).exists():
                     raise InputError(f"{folder} already holds a {name}: {advice}")
             return None
-        if yaml.safe_load((folder / CONFIG_NAME).read_text()) != self.config:
+        if not _agrees(yaml.safe_load((folder / CONFIG_NAME).read_text()), self.config):
             raise InputError(f"{folder} holds a run with other settings: {advice}")
         if not (folder / checkpoint.FILE_NAME).exists():
             return None
@@ -76,3 +76,12 @@ class Progress(Callback):
         if stored["progress"] is not None and stored["progress"]["inputs"] != self.digest:
             raise InputError(f"the data changed since the run in {folder} began: {advice}")
         return None if stored["progress"] is None else stored
+
+
+def _agrees(stored: Any, current: Any) -> bool:
+    """Whether the settings are the same. One that the stored run lacks must be null or auto."""
+    if not (isinstance(stored, dict) and isinstance(current, dict)):
+        return bool(stored == current)
+    added = (current[key] for key in current.keys() - stored.keys())
+    kept = (key in current and _agrees(value, current[key]) for key, value in stored.items())
+    return all(kept) and all(value in (None, "auto") for value in added)

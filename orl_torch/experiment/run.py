@@ -39,7 +39,8 @@ class Run:
         self.sizes = doubling(study.log.episodes, check_count("points", settings.points))
         if settings.trainer.max_epochs is not None:
             check_count("max_epochs", settings.trainer.max_epochs)
-        inputs = [*vars(study.log).values(), *blank.buffers()]
+        fitted = {k: x for k, x in vars(study.log).items() if k not in ("propensity", "group")}
+        inputs = [*fitted.values(), *blank.buffers()]
         self.progress = Progress(
             folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)]
         )

@@ -18,6 +18,8 @@ class Columns:
     next_state: Any
     terminated: str | None
     truncated: str | None
+    propensity: str | None
+    group: Any
 
 
 @dataclass
@@ -52,7 +54,9 @@ class Settings:
     terminal_states: list[str]
     spellings: str | None
     target: str | None
+    allowed: str | None
     learner: str
+    estimator: str
     interval: str
     reward_range: list[float] | None
     fit: Recipe
@@ -80,7 +84,9 @@ LOG_ONLY = (
     "terminal_states",
     "spellings",
     "target",
+    "allowed",
     "learner",
+    "estimator",
     "interval",
     "reward_range",
 )

@@ -61,29 +61,15 @@ class TabularModel(TransitionModel):
 
     def kernel(self, horizon: int | None = None) -> Kernel:
         """Sparse counts plus the fill. Terminal states have empty rows."""
-        return self.shrunk_kernel(0.0, horizon)
-
-    def shrunk_kernel(self, strength: float, horizon: int | None = None) -> Kernel:
-        """The kernel if every pair had `strength` more rows, spread like its fill."""
         seen, steps = self.seen, self._steps(horizon)
         shape = (steps, self.states, self.actions, self.states)
         kept = (seen.outcome < self.states) & (seen.step < steps)
-        outcomes = self._by_pair(self.counts.transitions[:3], seen.times, steps)
-        trust = (outcomes / (outcomes + strength)).nan_to_num(0)
-        index = seen.select(kept)[:4]
-        values = self.table()[kept] * trust.view(shape[:-1])[index[:3]]
-        counted = SparseKernel(ravel(index, shape), values, shape if self.per_step else shape[1:])
-        filled = (1 - trust).masked_fill(self.counts.terminal.unsqueeze(-1), 0)
+        keys, values = ravel(seen.select(kept)[:4], shape), self.table()[kept]
+        counted = SparseKernel(keys, values, shape if self.per_step else shape[1:])
+        filled = (~self._observed(steps) & ~self.counts.terminal.unsqueeze(-1)).to(self.dtype)
         if self.unvisited == "zero" or not filled.any():
             return counted
         return SumKernel(counted, *self._fill(filled))
-
-    def shrunk_rewards(self, strength: float, horizon: int | None = None) -> Tensor:
-        """The mean rewards, shrunk in the same way."""
-        visits = self.visit_counts(horizon).to(self.dtype)
-        trust = (visits / (visits + strength)).nan_to_num(0)
-        means = self.mean_rewards(horizon)
-        return self._unvisited_rewards().lerp(means, trust)
 
     def _fill(self, empty: Tensor) -> list[Kernel]:
         """Kernels that add up to the fill, times the `empty` share of each row [..., S, A]."""

@@ -1,35 +1,34 @@
-"""`learn` and `estimate`."""
+"""`learn` and `estimate`. A log is diagnosed, split, fitted, weighted, scored and reported."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from orl_torch.checks import (
-    InputError,
-    as_floats,
-    check_choice,
-    check_count,
-    check_range,
-    check_size,
-)
+from orl_torch.checks import InputError, as_floats, check_choice
 from orl_torch.data import Log
-from orl_torch.kernels.axes import as_tasks
 from orl_torch.models import TransitionModel
-from orl_torch.offline.diagnostics import without_time_limit
+from orl_torch.offline import selection, wording
+from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
+from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator
+from orl_torch.offline.estimators.base import Inflation, summarised
+from orl_torch.offline.estimators.finite_sample import proved
+from orl_torch.offline.estimators.logged import logged_value
+from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate, Learned
-from orl_torch.offline.learners.cautious import cautious_policy
-from orl_torch.offline.learners.plugin import plan_among_seen, plugin_policy
-from orl_torch.offline.problem import Sample, Task
-from orl_torch.offline.shrinkage import ShrunkModel
-from orl_torch.offline.valuation import Valuation
+from orl_torch.offline.flattery import unflattered
+from orl_torch.offline.learners import LEARNERS, Cautious, Cloning, Learner, Planner
+from orl_torch.offline.learners.base import extended
+from orl_torch.offline.learners.constant import Constant
+from orl_torch.offline.learners.custom import Custom
+from orl_torch.offline.learners.model import InModel
+from orl_torch.offline.scores import Scored
+from orl_torch.offline.task import checked_policy, checked_tasks, widened
 
-MAX_POLICY_NUMBERS = 2**25
-"""Valuing a policy holds some twenty arrays of its size."""
+Method = str | Learner | Callable[[Log], TransitionModel]
+INTERVALS = ("asymptotic", "finite_sample")
+CONSTANTS_VALUED = 30
 
 
 @torch.no_grad()
@@ -38,35 +37,43 @@ def learn(
     horizon: int,
     rewards: Any = None,
     discount: float = 1.0,
-    method: str | Callable[[Log], TransitionModel] = "cautious",
+    method: Method = "cautious",
     interval: str = "asymptotic",
     reward_range: tuple[float, float] | None = None,
     per_step: bool = False,
     seed: int = 0,
+    allowed: Any = None,
+    details: bool = False,
 ) -> Any:
-    """A policy from `log` alone, with its value and its gain over the logging policy.
+    """A `Learned`: a policy [H, S, A] from `log` alone, its value, and its gain over the logger's.
 
-    It takes only actions seen in each state. In a state that the log never shows, it takes each
-    action as often as the log does overall.
+    The policy is planned from all the episodes. Its value comes from five folds, each scored with
+    the policy from the other four. In a state that the log never shows, the default learner takes
+    each action as often as the log does overall.
 
     Args:
         rewards: [S, A], or [H, S, A] with `per_step`, in place of the log's. Tasks
             [tasks, T, S, A] give a list with one `Learned` each.
-        method: "cautious"; "plugin", which trusts the counts; or a function that fits a model to
-            a log, to plan in. Whichever it is, the value comes from episodes it has not seen.
+        method: "cautious", "plugin", "lcb", "spibb" or "cloning"; a `Learner`; or a function that
+            fits a model to a log, to plan in.
         interval: "asymptotic", or "finite_sample", which is proved and much wider.
         reward_range: the lowest and highest reward that one step can pay, if known.
-        seed: splits the episodes into folds. The policy does not depend on it.
+        seed: splits the episodes into folds.
+        allowed: bool [S, A] or [H, S, A]; the policy takes no other action.
+        details: also value the policy by every estimator, and each constant action.
     """
-    if not callable(method):
-        check_choice("method", method, ("cautious", "plugin"))
-    sample, tasks = _sample_and_tasks(log, horizon, rewards, discount, reward_range, per_step)
-    planner = _planner(method)
-    found = [Valuation(sample, task, interval, seed).learn(planner) for task in tasks]
-    steps = torch.arange(horizon).clamp(max=tasks[0].horizon - 1)  # moot past a time limit
-    found = [replace(one, policy=one.policy[steps]) for one in found]
-    learned: Learned | list[Learned] = found if _has_tasks(rewards) else found[0]
-    return learned
+    check_choice("interval", interval, INTERVALS)
+    learner = _learner(method)
+    episodes, known = prepare(widened(log, rewards, allowed))
+    tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, allowed, per_step)
+    # A model that tells the steps apart is not judged by one that cannot.
+    apart = isinstance(learner, InModel) and learner.has_steps(episodes, seed)
+    found = []
+    for task in tasks:
+        one = _learn(CrossFit(episodes, task, known, seed, apart), learner, interval, details)
+        policy = extended(one.policy, horizon, task.allowed).to(log.state.device)
+        found.append(replace(one, policy=policy))
+    return found if _has_tasks(rewards) else found[0]
 
 
 @torch.no_grad()
@@ -80,92 +87,102 @@ def estimate(
     reward_range: tuple[float, float] | None = None,
     per_step: bool = False,
     seed: int = 0,
+    estimator: str | Estimator = "auto",
 ) -> Any:
-    """The value of `policy`, [S, A] or [H, S, A], with a 95% interval. Options are as in `learn`.
+    """An `Estimate` of the value of `policy`, [S, A] or [H, S, A]. Options are as in `learn`.
 
-    The policy must not have been chosen by looking at this log, unless the interval is the
-    finite-sample one. A row of zeros is allowed in a state where the log shows no action.
+    A row of zeros is allowed in a state where the log shows no action.
+
+    Args:
+        estimator: "auto", "direct", "is", "wis", "dr" or "marginal_dr"; or an `Estimator`.
     """
-    policy = as_floats("policy", policy).to(log.state.device)
-    if policy.ndim not in (2, 3):
-        raise InputError(f"policy must be [S, A] or [H, S, A], not {list(policy.shape)}")
-    sample, tasks = _sample_and_tasks(
-        _widen(log, policy), horizon, rewards, discount, reward_range, per_step
-    )
-    if policy.ndim == 3 and len(policy) == horizon:
-        policy = policy[: tasks[0].horizon]
-    found = [Valuation(sample, task, interval, seed).estimate(policy) for task in tasks]
-    estimated: Estimate | list[Estimate] = found if _has_tasks(rewards) else found[0]
-    return estimated
+    check_choice("interval", interval, INTERVALS)
+    chosen = _estimator(estimator)
+    log = widened(log, as_floats("policy", policy), rewards)
+    episodes, known = prepare(log, getattr(chosen, "sceptical", False))
+    tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, None, per_step)
+    policy = checked_policy(episodes.log, policy, horizon, episodes.behavior)
+    if isinstance(chosen, CrossFitted):
+        fits = (CrossFit(episodes, task, known, seed) for task in tasks)
+        found = [_estimate(fit, fit.given(policy), chosen, interval) for fit in fits]
+    else:
+        found = [chosen.estimate(log, policy, horizon, task.rewards, discount) for task in tasks]
+    return found if _has_tasks(rewards) else found[0]
 
 
-def check_plan_size(log: Log, horizon: int, tasks: int = 1) -> None:
-    """Refuse, before allocating, a log whose policies would pass the size limit."""
-    sizes = {"steps": horizon, "states": len(log.state_labels), "actions": len(log.action_labels)}
-    try:
-        check_size("the policy", MAX_POLICY_NUMBERS, **sizes)
-        check_size("the policies", tasks=tasks, **sizes)
-    except InputError as error:
-        hint = "Raw measurements given as the state are the usual cause: group them into bins"
-        raise InputError(f"{error}. {hint}, or shorten the horizon") from None
+def _learn(fit: CrossFit, learner: Planner, interval: str, details: bool) -> Learned:
+    choice = selection.scored_choice(fit, fit.learned(learner.plan))
+    if isinstance(learner, Cautious) and not fit.episodes.too_few:
+        choice = selection.best(fit, choice)
+    policy, today = choice.candidate.policy, fit.given(Cloning().as_logged(fit.whole))
+    scored, logged = selection.with_lift(fit, choice), logged_value(fit, today)
+    inflation = Inflation.of(scored)
+    new = summarised(fit, scored, inflation.learned, policy, 0.025 / choice.tried)
+    old = summarised(fit, logged, 1.0, today.policy)
+    gain = _gain(fit, new, old, scored.minus(logged), 0.05 / choice.tried)
+    if interval == "finite_sample":
+        new, old = proved(fit, (new, policy), (old, today.policy))
+        lower, upper = new.lower - old.upper, new.upper - old.lower
+        gain = replace(new, value=new.value - old.value, lower=lower, upper=upper, support=None)
+    learned = Learned(policy, new, old, gain, choice.name)
+    return _detailed(fit, learned, choice.candidate) if details else learned
+
+
+def _gain(fit: CrossFit, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:
+    """The paired difference, within what the rewards allow."""
+    lower, upper = new.lower, new.upper
+    if new.kind != "none":
+        lower, upper = gap.interval(1 - risk, Inflation.of(gap).gain)
+    if new.kind != "none" and fit.task.has_known_range:
+        least, most = fit.range[:, 0].tolist()
+        lower, upper = (min(max(x, least - old.upper), most - old.lower) for x in (lower, upper))
+    value = new.value - old.value
+    rounding = abs(value) <= 1e-12 * float(fit.range.abs().max())
+    value = min(max(0.0 if rounding else value, lower), upper)
+    return replace(new, value=value, lower=lower, upper=upper, support=None, one_sided=True)
+
+
+def _detailed(fit: CrossFit, learned: Learned, candidate: Candidate) -> Learned:
+    found, labels = Residuals(fit, candidate), fit.episodes.log.action_labels
+    scores = {name: make().score(found) for name, make in ESTIMATORS.items() if make is not Auto}
+    estimators = {name: summarised(fit, x, Inflation.of(x).learned) for name, x in scores.items()}
+    rows, constants = fit.episodes.visits.sum(0), {}
+    for action in sorted(rows.topk(min(CONSTANTS_VALUED, int((rows > 0).sum()))).indices.tolist()):
+        scored = selection.scored_choice(fit, fit.learned(Constant(action).plan)).scored
+        constants[str(labels[action])] = summarised(fit, scored, Inflation.of(scored).given)
+    return replace(learned, estimators={"auto": learned.estimate} | estimators, constants=constants)
+
+
+def _estimate(fit: CrossFit, given: Candidate, estimator: CrossFitted, interval: str) -> Estimate:
+    scored = estimator.score(Residuals(fit, given))
+    found = summarised(fit, scored, Inflation.of(scored).given, given.policy)
+    checked = isinstance(estimator, Auto) and not fit.episodes.too_few
+    if checked and (honest := unflattered(fit, given.policy)):
+        # A good policy from elsewhere can raise the same alarm, so both intervals are kept.
+        scored = selection.with_lift(fit, selection.scored_choice(fit, honest))
+        other = summarised(fit, scored, Inflation.of(scored).learned, given.policy)
+        other = replace(other, diagnosis=f"{other.diagnosis} {wording.FLATTERED}")
+        found = other.spanning(found.lower, found.upper)
+    return proved(fit, (found, given.policy))[0] if interval == "finite_sample" else found
 
 
 def _has_tasks(rewards: Any) -> bool:
     return rewards is not None and as_floats("rewards", rewards).ndim > 3
 
 
-def _widen(log: Log, table: Tensor) -> Log:
-    """A log of bare indices does not know of the states and actions past those that it shows."""
-    labels = zip((log.state_labels, log.action_labels), table.shape[-2:], strict=False)
-    wider = [range(max(n, len(own))) if isinstance(own, range) else own for own, n in labels]
-    return log.relabel(*wider) if len(wider) == 2 else log
+def _learner(method: Method) -> Planner:
+    if isinstance(method, type):
+        raise InputError(f"method must be an instance, such as {method.__name__}(), not a class")
+    if isinstance(method, Learner):
+        return method if isinstance(method, Planner) else Custom(method)
+    if callable(method):
+        return InModel(method)
+    check_choice("method", method, list(LEARNERS))
+    return LEARNERS[method]()
 
 
-def _sample_and_tasks(
-    log: Log, horizon: int, rewards: Any, discount: float, reward_range: Any, per_step: bool
-) -> tuple[Sample, list[Task]]:
-    horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
-    log, limit = without_time_limit(log)
-    steps = min(horizon, limit or horizon)
-    task = partial(Task, steps, discount, reward_range=check_reward_range(log, reward_range))
-    if rewards is None:
-        check_plan_size(log, horizon)
-        return Sample(log), [task(None)]
-    rewards = as_floats("rewards", rewards).double()
-    log = _widen(log, rewards)
-    check_plan_size(log, horizon, rewards.shape[:-3].numel())
-    sample = Sample(log)
-    table = sample.model.mdp(horizon, rewards, per_step=per_step).rewards
-    return sample, [task(one[:steps]) for one in as_tasks(table)]
-
-
-def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
-    if given is None:
-        return None
-    if len(given) != 2:
-        raise InputError(f"reward_range must be (lowest, highest), not {given!r}")
-    low, high = (check_range("each end of reward_range", end, -math.inf) for end in given)
-    if low > high or (
-        log.reward is not None and not low <= log.reward.min() <= log.reward.max() <= high
-    ):
-        raise InputError(f"reward_range ({low:g}, {high:g}) does not hold the log's rewards")
-    return low, high
-
-
-def _planner(method: str | Callable[[Log], TransitionModel]) -> Callable[[ShrunkModel], Tensor]:
-    if not callable(method):
-        return cautious_policy if method == "cautious" else plugin_policy
-    models: dict[Sample, TransitionModel] = {}  # one fit serves every task
-
-    def plan_in_model(shrunk: ShrunkModel) -> Tensor:
-        sample, task = shrunk.sample, shrunk.task
-        if sample not in models:
-            with torch.enable_grad():
-                models[sample] = method(sample.log)
-        mdp = models[sample].mdp(task.horizon, task.rewards, task.discount, per_step=True)
-        mdp = mdp.to(sample.visits.device, torch.float64)
-        # At each step, if the model has steps.
-        tried = models[sample].visit_counts(task.horizon).to(mdp.device) > 0
-        return plan_among_seen(mdp.with_allowed(tried | ~tried.any(-1, keepdim=True)), sample)
-
-    return plan_in_model
+def _estimator(estimator: str | Estimator) -> Estimator:
+    if isinstance(estimator, Estimator) and not isinstance(estimator, type):
+        return estimator
+    check_choice("estimator", estimator, list(ESTIMATORS))
+    return ESTIMATORS[str(estimator)]()

@@ -1,16 +1,83 @@
-"""Guards against logs that depend on the time, which a model pooled over steps would misread."""
+"""Tests of the pooled Markov table: does the step, or the past, add to the state and action?"""
 
 import copy
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from orl_torch.data import NO_STATE, Log
-from orl_torch.offline.estimators.pooled import Prefix
-from orl_torch.offline.shrinkage import ShrunkModel
-from orl_torch.planning import evaluate
+from orl_torch.offline.behavior import crossed
+from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.significance import p_value
+from orl_torch.offline.table import Table
 
-MIN_AT_LIMIT, SIGNIFICANCE = 5, 1e-3
-MISFIT_ERRORS = 4.0
+LEVEL = 0.01
+"""The chance of a false alarm that is spent on each of the two questions."""
+MIN_AT_LIMIT, LIMIT_LEVEL = 5, 1e-3
+PROPENSITY_ERRORS, PROPENSITY_ROUNDING = 6.0, 1.1
+
+
+class Diagnosis(NamedTuple):
+    """What a log showed to be wrong with one table for all steps.
+
+    Attributes:
+        steps_differ: outcomes, or the actions on offer, depend on the step.
+        history_matters: outcomes depend on the episode's past.
+        time_limit: the number of steps after which every episode was ended.
+        wrong_propensities: the logged ones cannot be the chances of the actions taken.
+    """
+
+    steps_differ: bool = False
+    history_matters: bool = False
+    time_limit: int | None = None
+    wrong_propensities: bool = False
+
+    @property
+    def per_step(self) -> bool:
+        return self.steps_differ or self.history_matters
+
+
+class Outcome(NamedTuple):
+    """`values` [N] of the rows that count, which have a `used` [N] of one."""
+
+    values: Tensor
+    used: Tensor
+
+    def residuals(self, cell: Tensor) -> Tensor:
+        means = cell.bincount(self.values * self.used) / cell.bincount(self.used).clamp(min=1)
+        residuals = (self.values - means[cell]) * self.used
+        return residuals * (residuals.abs() > 1e-9 * self.values.abs().max())  # not rounding
+
+
+def diagnose(pooled: Table, known: Diagnosis) -> Diagnosis:
+    """Test whether the step adds to the pair, and then whether the past adds to both."""
+    episodes, outcomes = pooled.episodes, _outcomes(pooled)
+    steps_differ = pooled.offers.staged or _rejects(outcomes, episodes.pair, list(_times(episodes)))
+    cell = crossed(episodes.pair, episodes.step) if steps_differ else episodes.pair
+    later = [Outcome(values, used * ~episodes.first) for values, used in outcomes]
+    history = episodes.follows.any() and _rejects(later, cell, _past(episodes, outcomes, cell))
+    return known._replace(steps_differ=steps_differ, history_matters=bool(history))
+
+
+def has_wrong_propensities(log: Log) -> bool:
+    """Whether the actions' frequencies belie them, as with a score for one fixed action.
+
+    Weighted by 1 / p, no action can stand for more than all the rows. And each row with p above a
+    half leaves (1 - p) / p rows to be expected with p below it.
+    """
+    if (chance := log.propensity) is None:
+        return False
+
+    def exceeds(terms: Tensor, cell: Tensor, most: float) -> bool:
+        luck = PROPENSITY_ERRORS * cell.bincount(terms.square().maximum(terms)).sqrt()
+        return bool((cell.bincount(terms) - luck > PROPENSITY_ROUNDING * most).any())
+
+    others = (1 / chance - 1) * (chance > 0.5)
+    rare = float((chance <= 0.5).sum())
+    return exceeds(1 / chance, log.action, len(log)) or exceeds(others, 0 * log.action, rare + 1)
 
 
 def without_time_limit(log: Log) -> tuple[Log, int | None]:
@@ -26,7 +93,7 @@ def without_time_limit(log: Log) -> tuple[Log, int | None]:
         return log, None
     pair = (log.state * len(log.action_labels) + log.action).unique(return_inverse=True)[1]
     hazard = pair.bincount(log.terminated.double()) / pair.bincount()
-    if hazard[pair[at_limit]].prod() > SIGNIFICANCE:  # the pairs themselves explain these endings
+    if hazard[pair[at_limit]].prod() > LIMIT_LEVEL:  # the pairs themselves explain these endings
         return log, None
     limited = copy.copy(log)
     limited.terminated, limited.truncated = log.terminated & ~at_limit, log.truncated & ~at_limit
@@ -34,24 +101,70 @@ def without_time_limit(log: Log) -> tuple[Log, int | None]:
     return limited, int(lengths.max())
 
 
-def misfit(model: ShrunkModel) -> float:
-    """By how much the counts miss the log's own mean return, if by more than luck; else zero.
+def _rejects(outcomes: Sequence[Outcome], cell: Tensor, features: Sequence[Tensor]) -> bool:
+    """Whether a feature moves an outcome within cells: alike in all of them, or each in its way."""
+    centred = [(x.residuals(cell), x.used, cell.bincount(x.used)[cell]) for x in outcomes]
+    centred = [one for one in centred if one[0].any()]
+    for feature in features:
+        within = crossed(cell, feature)
+        for residuals, used, rows in centred:
+            free = used * (rows - within.bincount(used)[within]) / (rows - 1).clamp(min=1)
+            least = min(p_value(residuals, group, free) for group in (feature, within))
+            if least < LEVEL / (2 * len(features) * len(centred)):
+                return True
+    return False
 
-    If the state is Markov, taking each step's logged shares of actions earns what the log did.
-    """
-    sample, task, mdp = model.sample, model.task, model.plain
-    log, logged = sample.log, Prefix.at_cut(sample.log, task)
-    early = log.step < task.horizon
-    taken = sample.visits.new_zeros(task.horizon, *sample.visits.shape)
-    taken.index_put_(
-        (log.step[early], log.state[early], log.action[early]), taken.new_ones(()), True
-    )
-    rows = taken.sum(-1, keepdim=True)
-    replay = evaluate(mdp, torch.where(rows > 0, taken / rows, sample.behavior))
-    rest = task.discount ** logged.step.double() * replay.v[logged.step, logged.state]
-    returns = logged.earned + rest
-    missed = abs(float(replay.value - returns.mean()))
-    luck = (
-        MISFIT_ERRORS * returns.std(correction=0) / len(returns) ** 0.5 + 1e-9 * returns.abs().max()
-    )
-    return missed if missed > luck else 0.0
+
+def _outcomes(pooled: Table) -> list[Outcome]:
+    """The whole target first, then its parts: the next state's value, ending and the reward."""
+    episodes, log = pooled.episodes, pooled.episodes.log
+    used = _independent(episodes).double()
+    onward = _typical_values(pooled)[log.next_state]
+    parts = [
+        Outcome(onward, used * episodes.moved),
+        Outcome(log.terminated.double(), used * (episodes.moved | log.terminated | log.truncated)),
+    ]
+    if pooled.task.rewards is not None:
+        return parts
+    whole = Outcome(pooled.paid + pooled.task.discount * onward, parts[0].used)
+    return [whole, *parts, Outcome(pooled.paid, used)]
+
+
+def _typical_values(pooled: Table) -> Tensor:
+    """One value [S] for all steps, halfway between the behavior policy's and the greedy one's."""
+    episodes, later = pooled.episodes, torch.zeros_like(pooled.starts)
+    total = torch.zeros_like(later)
+    for step in reversed(range(pooled.task.horizon)):
+        q = pooled.backup(step, later)[0]
+        greedy = q.masked_fill(episodes.behavior == 0, -math.inf).amax(-1)
+        later = (greedy + (episodes.behavior * q).sum(-1)) / 2
+        total += later
+    return total / pooled.task.horizon
+
+
+def _independent(episodes: Episodes) -> Tensor:
+    """The rows [N] to test. That a thin pair recurs in an episode already tells its outcome."""
+    visit = crossed(episodes.episode, episodes.pair)
+    row = torch.arange(len(visit))
+    earliest = row.new_zeros(int(visit.max()) + 1)
+    earliest.scatter_reduce_(0, visit, row, "amin", include_self=False)
+    return (row == earliest[visit]) | (episodes.visits.flatten()[episodes.pair] ** 2 >= len(row))
+
+
+def _times(episodes: Episodes) -> Iterator[Tensor]:
+    """The step, and for a slow drift, whether it is early or late."""
+    yield episodes.step
+    if episodes.step.max() > 2:
+        yield (episodes.step > episodes.step.median()).long()
+
+
+def _past(episodes: Episodes, outcomes: Sequence[Outcome], cell: Tensor) -> list[Tensor]:
+    """The last row, the first row, and the luck and the actions of all the rows so far."""
+    log, common = episodes.log, episodes.visits.sum(0).argmax()
+    luck = outcomes[0].residuals(cell)
+    excess = (log.action == common).double() - episodes.behavior[log.state, common]
+    return [
+        *(episodes.previous(x) for x in (log.action, log.state, (luck > 0).long())),
+        *(x[episodes.first][episodes.episode] for x in (log.action, log.state)),
+        *((episodes.running(x) > 1e-9 * x.abs().max()).long() for x in (luck, excess)),
+    ]

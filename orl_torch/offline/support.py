@@ -2,59 +2,75 @@
 
 import math
 
+import torch
 from torch import Tensor
 
-from orl_torch.offline.problem import Sample, Task
-
-SURPRISE = 3.5
-"""Standard deviations by which unseen visits must exceed chance to count as unsupported."""
-
-
-def unseen_visits(sample: Sample, task: Task, visits: Tensor) -> Tensor:
-    """The part of `visits` [H, S, A] on pairs whose reward or outcome matters and is unknown."""
-    unseen = (sample.outcomes == 0).expand_as(visits).clone()
-    unseen[-1] = (sample.visits == 0) & (task.rewards is None)  # the last outcome earns nothing
-    return visits * unseen
+from orl_torch.offline.crossfit import CrossFit
+from orl_torch.offline.findings import THIN_ROWS, Support
+from orl_torch.offline.offers import SURPRISE
 
 
-def beyond_chance(sample: Sample, visits: Tensor, unseen: Tensor) -> Tensor:
-    """The pairs [S, A] that the policy takes too often for their absence to be luck.
+def unseen_pairs(fit: CrossFit) -> Tensor:
+    """The pairs [H, S, A] whose reward or outcome matters and is unknown."""
+    unseen = (fit.whole.outcomes == 0).expand(fit.task.horizon, -1, -1).clone()
+    unseen[-1] = fit.episodes.visits == 0
+    unseen |= _out_of_step(fit)
+    unseen[-1] &= fit.task.rewards is None  # the last outcome earns nothing
+    return unseen
 
-    Even the logging policy takes pairs that the log happens to lack. Over as many episodes as the
+
+def unsupported_pairs(fit: CrossFit, visits: Tensor) -> Tensor:
+    """The unseen pairs [H, S, A] that a policy `visits` too often for their absence to be luck.
+
+    Even the behavior policy takes pairs that the log happens to lack. Over as many episodes as the
     log has, it does so about as often as the log shows pairs exactly once (Good and Turing). That
     is tested over all pairs, for each action, and for each pair.
     """
-    expected = sample.episodes * unseen.sum(0)
-    singles = ((sample.visits == 1) & (visits.sum(0) > 0)).double()
+    rows, unseen = fit.episodes.visits, unseen_pairs(fit)
+    expected = (
+        fit.episodes.count * (visits * (unseen & ~_out_of_step(fit))).sum(0) * ~fit.offers.missed
+    )
+    singles = ((rows == 1) & (visits.sum(0) > 0)).double()
 
     def exceeds(found: Tensor, chance: Tensor) -> Tensor:
         return found > chance + SURPRISE * (2 * chance).sqrt()
 
-    alone = expected > SURPRISE + math.log(1 + int((sample.visits > 0).sum()))
-    by_action = exceeds(expected.sum(0), singles.sum(0) + 1) | (sample.visits.sum(0) == 0)
-    return alone | by_action | exceeds(expected.sum(), singles.sum())
+    alone = expected > SURPRISE + math.log(1 + int((rows > 0).sum()))
+    by_action = exceeds(expected.sum(0), singles.sum(0) + 1) | (rows.sum(0) == 0)
+    unlucky = (alone | by_action | exceeds(expected.sum(), singles.sum())) & ~fit.offers.missed
+    return unseen & (unlucky | _out_of_step(fit))
 
 
-def return_range(sample: Sample, task: Task) -> Tensor:
-    """The least and the most [2, H+1] that can be earned from each step on.
+def _out_of_step(fit: CrossFit) -> Tensor:
+    """Where other steps' rows say nothing: [H, S, A], or [H, 1, A]."""
+    if not fit.per_step:
+        return fit.offers.closed
+    past_the_log = torch.arange(fit.task.horizon).view(-1, 1, 1) >= len(fit.episodes.by_step)
+    return fit.offers.withheld | past_the_log
 
-    Rewards are the task's, or within `reward_range`, or else within those that the log shows:
-    separately for the rows that end an episode and for those that do not.
-    """
-    log = sample.log
-    if task.rewards is not None:
-        going = ending = task.rewards
-    elif task.reward_range is not None:
-        going = ending = sample.visits.new_tensor(task.reward_range)
-    else:
-        paid = task.paid(log, log.step)
-        going, ending = (
-            paid[rows] if rows.any() else paid for rows in (~log.terminated, log.terminated)
-        )
-    bounds = []
-    for sign in (-1, 1):
-        go, end, most = float((sign * going).max()), float((sign * ending).max()), [0.0]
-        for _ in range(task.horizon):
-            most.append(max(end, go + task.discount * most[-1]))
-        bounds.append([sign * value for value in reversed(most)])
-    return sample.visits.new_tensor(bounds)
+
+def slack(fit: CrossFit, unsupported: Tensor, guess: Tensor, value: float) -> tuple[float, float]:
+    """How far `value` falls, and rises, if each `unsupported` visit pays the least and the most."""
+    if not fit.task.has_known_range and unsupported[..., fit.episodes.visits.sum(0) == 0].any():
+        return math.inf, math.inf
+    least, most = fit.range[:, :-1, None, None]
+    below, above = (
+        max(0.0, min(float((unsupported * gap.clamp(min=0)).sum()), float(room)))
+        for gap, room in ((guess - least, value - least[0]), (most - guess, most[0] - value))
+    )
+    return below, above
+
+
+def support(fit: CrossFit, policy: Tensor) -> Support:
+    """How well the log covers the path of `policy` [H, S, A] in the table."""
+    log, rows, path = fit.episodes.log, fit.episodes.visits, fit.whole.occupancy(policy)
+    unseen = unseen_pairs(fit) | fit.episodes.lone_states.unsqueeze(-1)
+    visits = path.sum(0)
+    gain = (visits.square() / ((rows + 1) * (rows + 2))).flatten()
+    best = gain.topk(min(10, int((gain > 0).sum()))).indices.tolist()
+    wanted = [
+        (str(log.state_labels[s]), str(log.action_labels[a]), int(rows[s, a]))
+        for s, a in (divmod(pair, rows.shape[1]) for pair in best)
+    ]
+    shares = (float((path * x).sum() / path.sum()) for x in (unseen, unseen | (rows < THIN_ROWS)))
+    return Support(next(shares), next(shares), wanted, visits)

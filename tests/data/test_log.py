@@ -59,3 +59,11 @@ def test_relabelling_matches_by_name():
 def test_bad_columns_are_named(change, message):
     with pytest.raises(orl.InputError, match=message):
         orl.Log(**ROWS | change)
+
+
+def test_a_bad_propensity_or_group_is_named_with_its_row():
+    columns = [0, 0, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0]
+    with pytest.raises(orl.InputError, match=r"propensity\[2\] is not in \(0, 1\]: 1.5"):
+        orl.Log(*columns, propensity=[1, 0.5, 1.5])
+    with pytest.raises(orl.InputError, match=r"group\[1\] changes within its episode"):
+        orl.Log(*columns, group=[4, 5, 5])

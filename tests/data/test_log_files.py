@@ -286,3 +286,23 @@ def test_a_closing_row_says_where_the_episode_ended(write):
     assert rows(log) == [(0, 0, "a", "x", 11, "won", True), (1, 0, "a", "x", 2, "b", False)]
     assert log.action_labels == ("x",)
     assert log.reading["Rows that only close an episode"].startswith("3")
+
+
+VISITS = "episode,group,state,action,p\n1,ann,a,x,0.5\n1,ann,b,y,1\n2,bo,a,x,0.25\n3,ann,a,y,1\n"
+
+
+def test_propensities_and_groups(write):
+    options = {"columns": {"propensity": "p", "group": "group"}, "ends": "truncated"}
+    log = orl.read_log(write(VISITS), **options)
+    assert (log.propensity.tolist(), log.group_index.tolist()) == ([0.5, 1, 0.25, 1], [0, 0, 1, 0])
+    assert all(log.folds(2, seed)[0] == log.folds(2, seed)[3] for seed in range(5))
+    by_name = orl.read_log(write(VISITS.replace(",p", ",Propensity")), ends="truncated")
+    assert (by_name.propensity.tolist(), by_name.group) == (log.propensity.tolist(), None)
+    for old, new, message in [
+        ("0.25", "0", r"row 4: p '0' is not in \(0, 1\]"),
+        ("0.25", "25", r"row 4: p '25' is not in \(0, 1\]"),
+        ("0.25", "", "row 4: p is empty"),
+        ("1,ann,b", "1,bo,b", "row 3: group 'bo' changes within its episode"),
+    ]:
+        with pytest.raises(orl.InputError, match=message):
+            orl.read_log(write(VISITS.replace(old, new)), **options)

@@ -61,3 +61,28 @@ def test_a_policy_needs_no_probabilities_but_they_must_sum_to_one(write):
     assert policy.equal(torch.tensor([[[[0, 1], [0, 0]]]]).double())
     with pytest.raises(orl.InputError, match="sum to 2 in state 'low'"):
         orl.read_policy(write("state,action\nlow,swap\nlow,keep"), *LABELS, horizon=3)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("state,action\nlow,swap\n", [[[0, 1], [1, 1]]]),
+        ("State;Action;Allowed;Why\nlow;swap;no;unsafe\n007;swap;yes;\n", [[[1, 0], [0, 1]]]),
+        ("step,state,action,allowed\n1,007,keep,0\n", [[[1, 1], [1, 1]], [[1, 1], [0, 1]]]),
+    ],
+)
+def test_allowed_actions(write, text, expected):
+    assert orl.read_allowed(write(text), *LABELS, horizon=2).int().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("state,action,forbidden\nlow,swap,yes\n", "must be called allowed"),
+        ("state,action,allowed\nlow,swap,no\nlow,keep,no\n", "no action is allowed in state 'low'"),
+        ("task,state,action\na,low,swap\n", "hold for all tasks"),
+    ],
+)
+def test_unclear_allowed_actions_are_refused(write, text, message):
+    with pytest.raises(orl.InputError, match=message):
+        orl.read_allowed(write(text), *LABELS, horizon=2)

@@ -59,6 +59,17 @@ def test_a_resumed_run_equals_an_unbroken_one(
     assert orl.load("out").rows.equal(orl.load("unbroken").rows)
 
 
+def test_a_run_from_before_a_setting_existed_is_resumed(results, interrupt):
+    interrupt(signal.SIGTERM, 10)
+    with pytest.raises(SystemExit):
+        results(*NEURAL)
+    config = Path("out/config.yaml")
+    added = ("allowed:", "estimator:", "propensity:", "group:")
+    lines = [x for x in config.read_text().splitlines() if not x.strip().startswith(added)]
+    config.write_text("\n".join(lines))
+    assert results(*NEURAL) == results(*NEURAL, folder="unbroken")
+
+
 def test_a_changed_log_is_not_resumed(results, interrupt, write):
     write("episode,state,action,next_state\n1,a,x,a\n")
     interrupt(signal.SIGTERM, 0)

@@ -56,6 +56,9 @@ def test_a_target_is_valued_for_each_task(results, log, tmp_path):
     "overrides",
     [
         ["learner=plugin"],
+        ["learner=lcb"],
+        ["learner=spibb"],
+        ["learner=cloning"],
         ["model=opema"],
         ["model=neural", "trainer.max_epochs=1"],
         ["interval=finite_sample", "reward_range=[0,1]"],
@@ -93,6 +96,8 @@ def test_the_report_stands_alone_and_shows_labels_as_text(results, log):
     page = Path("out/report.html").read_text("utf-8")
     assert orl.learn(log, 15).verdict in page
     assert "<script" not in page
+    assert "Always {{ 7*7 }}" in page
+    assert "Weighted importance sampling" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
@@ -115,3 +120,16 @@ def test_rewards_that_would_never_be_paid_are_refused(results, write):
     write("state,action,reward\na,go,0\nhome,go,10\n", "pay.csv")
     with pytest.raises(SystemExit, match="terminal state is never paid"):
         results("log=table.csv", "terminal_states=home", "rewards=pay.csv")
+
+
+def test_propensities_groups_allowed_actions_and_an_estimator(results, write):
+    rows = (f"{i},{i // 3},s,{'xyz'[i % 3]},{i % 3 + i % 7 / 9},0.333\n" for i in range(300))
+    write("episode,who,state,action,reward,p\n" + "".join(rows))
+    write("state,action,allowed\ns,z,no\n", "allowed 1.csv")
+    write("state,action\ns,x\n", "rule.csv")
+    columns = "log=table.csv", "columns.propensity=p", "columns.group=who"
+    metrics = results(*columns, "allowed=allowed 1.csv", "target=rule.csv", "estimator=is")
+    assert Path("out/policy.csv").read_text().splitlines()[1:] == ["0,s,y,1.0"]
+    expected = sum(i % 7 / 9 for i in range(0, 300, 3)) / 0.333 / 300
+    assert metrics["target/value"] == pytest.approx(expected)
+    assert "groups are independent" in Path("out/report.html").read_text("utf-8")

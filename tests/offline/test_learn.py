@@ -7,30 +7,9 @@ from torch.testing import assert_close
 
 import orl_torch as orl
 from orl_torch import envs
-from orl_torch.offline.valuation import GIVEN_INFLATION
 
 import cases
-
-GRID = envs.gridworld(12)
-GRID_LOG = orl.sample(GRID.mdp, envs.logging_policy(GRID), 400)
-COLUMNS = ("episode", "state", "action", "next_state", "reward", "step", "terminated", "truncated")
-
-
-def changed(log, **columns):
-    return orl.Log(**{name: getattr(log, name) for name in COLUMNS} | columns)
-
-
-def worth(mdp, policy):
-    return orl.evaluate(mdp, policy).value.item()
-
-
-def covers(estimate, truth):
-    return estimate.lower <= truth <= estimate.upper
-
-
-def bandit(actions, rewards, **labels):
-    n = len(actions)
-    return orl.Log(range(n), [0] * n, actions, [-1] * n, rewards, truncated=[True] * n, **labels)
+from logs import GRID, GRID_LOG, bandit, changed, covers, worth
 
 
 def test_a_better_policy_with_an_honest_value(device):
@@ -83,7 +62,7 @@ def test_a_one_step_estimate_is_the_mean_of_the_arm():
     found, arm = orl.estimate(bandit([0, 1] * 2000, rewards), [[0, 1]], 1), rewards[1::2]
     assert found.value == pytest.approx(arm.mean(), abs=2e-3)
     assert found.upper - found.lower == pytest.approx(
-        2 * 1.96 * arm.std() * (GIVEN_INFLATION / 2000) ** 0.5, rel=0.06
+        2 * 1.96 * arm.std() * (1.2 / 2000) ** 0.5, rel=0.06
     )
 
 
@@ -221,10 +200,11 @@ def test_a_time_limit_flagged_as_termination_is_no_chance_of_ending(horizon):
     assert learned.estimate.value == pytest.approx(truth)
     assert orl.estimate(log, learned.policy, horizon).value == pytest.approx(truth)
     assert not learned.better
+    assert "a time limit ends every episode after 3 steps" in learned.verdict
 
 
-def test_rewards_that_depend_on_the_time_widen_the_interval():
+def test_rewards_past_the_horizon_are_not_counted():
     learned = orl.learn(three_steps(lambda step: 3.0 * (step == 2), flagged=False), 2)
     assert covers(learned.estimate, 0)
     assert not learned.better
-    assert "depend on more than the state" in str(learned)
+    assert "the steps differ" in learned.verdict

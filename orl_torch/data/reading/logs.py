@@ -8,12 +8,14 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice
 from orl_torch.data.labels import positions
-from orl_torch.data.log import NO_STATE, Log, episode_order, row_numbers
+from orl_torch.data.log import NO_STATE, Log, changes_within, episode_order, row_numbers
 from orl_torch.data.reading.spellings import is_whole_float, lookalikes
 from orl_torch.data.reading.table import EMPTY, Names, Table, open_table
 
 REQUIRED = ("episode", "state", "action")
-ROLES = (*REQUIRED, "step", "reward", "next_state", "terminated", "truncated")
+ROLES = (*REQUIRED, "step", "reward", "next_state", "terminated", "truncated", "propensity")
+ON_REQUEST = ("group",)
+"""Read only if `columns` names it: a column called group is as often a trial's arm."""
 MAX_LABELS = 2**20
 MAX_GAPS = 50
 """Past this, steps that are mostly gaps are taken for something else, such as seconds."""
@@ -31,7 +33,8 @@ def read_log(
 
     Args:
         columns: the table's own name for any of episode, step, state, action, reward,
-            next_state, terminated and truncated. A list of names makes one label of them.
+            next_state, terminated, truncated, propensity and group. A list of names makes one
+            label of them.
         ends: "terminated" or "truncated": what an episode's last row means if nothing says.
         terminal_states: labels of the states that end an episode.
         encoding: overrules the detected text encoding.
@@ -39,7 +42,7 @@ def read_log(
     """
     renamed = dict(columns or {})
     for role in renamed:
-        check_choice("a key of columns", role, ROLES)
+        check_choice("a key of columns", role, ROLES + ON_REQUEST)
     check_choice("ends", ends or "truncated", ("terminated", "truncated"))
     check_choice("spellings", spellings or "keep", ("merge", "keep"))
     names = {role: role for role in ROLES if role in REQUIRED or role not in renamed.values()}
@@ -86,7 +89,7 @@ class _Reader:
         terminated = self._endings(terminated, truncated, ends, bool(terminal_states))
         truncated = ~terminated & (truncated | self.last | (next_state == NO_STATE))
         columns = self.episode, state, action, next_state, reward, self.step, terminated, truncated
-        log = Log(*columns, states, actions)
+        log = Log(*columns, states, actions, self._propensities(), self._groups())
         log.reading = account
         return log
 
@@ -181,6 +184,23 @@ class _Reader:
         moved = torch.cat([positions(names, distinct), torch.tensor([EMPTY])])
         return distinct, [moved[column[self.order]] for column in codes]
 
+    def _propensities(self) -> Tensor | None:
+        if "propensity" not in self.table:
+            return None
+        chance = self.table.numbers("propensity", False)[self.order]
+        self._refuse(chance.isnan(), "propensity", "is empty")
+        self._refuse((chance <= 0) | (chance > 1), "propensity", "is not in (0, 1]")
+        return chance
+
+    def _groups(self) -> Tensor | None:
+        if "group" not in self.table:
+            return None
+        group = self.table.labels("group")[1][0][self.order]
+        self._refuse(group == EMPTY, "group", "is empty")
+        problem = "changes within its episode: if each group numbers its own, list both as episode"
+        self._refuse(changes_within(self.episode, group), "group", problem)
+        return group
+
     def _flags(self, role: str) -> Tensor:
         given = role in self.table
         return self.table.flags(role)[self.order] if given else torch.zeros_like(self.last)
@@ -189,6 +209,8 @@ class _Reader:
         account = {"Form": self.table.source.form, "Rows read": f"{len(self.last):,}"}
         if closing:
             account["Rows that only close an episode"] = f"{closing:,}, joined to the row before"
+        if "propensity" in self.table:
+            account["Propensities"] = "as logged"
         if "next_state" not in self.table:
             gaps = int((~self.joined & ~self.last).sum())
             account["Next states"] = f"from the next row, except across {gaps:,} gaps in the steps"

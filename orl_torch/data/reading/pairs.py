@@ -1,4 +1,4 @@
-"""Reward and policy tables: one number for each task, step, state and action."""
+"""Tables of rewards, policies and allowed actions, by task, step, state and action."""
 
 import csv
 from collections.abc import Sequence
@@ -66,6 +66,30 @@ def read_policy(
             place = _place(table, policy, off, states)
             raise InputError(f"the probabilities sum to {sums[tuple(off)]:.6g} in {place}")
     return policy._replace(values=(policy.values / sums.unsqueeze(-1)).nan_to_num(0))
+
+
+def read_allowed(
+    path: str | Path, states: Labels, actions: Labels, horizon: int, encoding: str | None = None
+) -> Tensor:
+    """Read the columns [step], state, action and [allowed] as a mask [T, S, A].
+
+    A state with a row that allows an action allows only such actions. Any other state allows all
+    but those that a row forbids.
+    """
+    with _open(path, "allowed", encoding) as table:
+        if "task" in table:
+            raise InputError("the allowed actions hold for all tasks: remove the task column")
+        # Under another name, such as forbidden, that column could mean the opposite.
+        if "allowed" not in table and sum(bool(x.strip()) for x in table.source.header) > len(
+            table.roles
+        ):
+            raise InputError("one of the further columns must be called allowed, or remove them")
+        given = table.flags("allowed") if "allowed" in table else torch.tensor(True)
+        listed = _fill(table, given.double(), states, actions, horizon)
+        yes, no = listed.values == 1, listed.values == 0
+        if (stuck := first_true(no.all(-1))) is not None:
+            raise InputError(f"no action is allowed in {_place(table, listed, stuck, states)}")
+    return torch.where(yes.any(-1, keepdim=True), yes, ~no)[0]
 
 
 def write_policy(

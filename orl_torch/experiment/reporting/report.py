@@ -15,9 +15,17 @@ from torch import Tensor
 from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures
 from orl_torch.files import atomic
-from orl_torch.offline import ASSUMPTION, Estimate, Learned
+from orl_torch.offline import Estimate, Learned
 
 CHANGES_SHOWN = 20
+ESTIMATOR_NAMES = {
+    "auto": "Default",
+    "direct": "Direct, in sample",
+    "is": "Importance sampling",
+    "wis": "Weighted importance sampling",
+    "dr": "Doubly robust",
+    "marginal_dr": "Marginal doubly robust",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,11 @@ class Finding:
         own = self.learned
         named = {"Logging policy": own and own.baseline, "Learned policy": own and own.estimate}
         return {name: x for name, x in (named | {"Given policy": self.target}).items() if x}
+
+    def constants(self) -> dict[str, Estimate]:
+        assert self.learned is not None
+        always = {f"Always {action}": x for action, x in self.learned.constants.items()}
+        return {"Learned policy": self.learned.estimate} | always
 
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {}
@@ -50,9 +63,9 @@ class Finding:
     def __str__(self) -> str:
         lines = [] if self.task is None else [f"Task {self.task}"]
         if self.learned:
-            lines += str(self.learned).removesuffix(ASSUMPTION).splitlines()
+            lines += str(self.learned).splitlines()
         if self.target:
-            lines += f"Given policy: {self.target}.", str(self.target.support)
+            lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
         return "\n".join(lines)
 
 
@@ -65,12 +78,11 @@ def write_report(
         name=name,
         horizon=horizon,
         discount=discount,
-        sections=[
-            (one, _bars(one.estimates()), *_changes(one.learned, log, rows)) for one in findings
-        ],
+        sections=[(one, *_changes(one.learned, log, rows)) for one in findings],
+        bars=_bars,
+        estimator_names=ESTIMATOR_NAMES,
         coverage=_png(pictures.coverage(rows, log.state_labels, log.action_labels)),
         facts=log.reading | _facts(log, rows),
-        assumption=ASSUMPTION,
     )
     with atomic(path) as scratch:
         scratch.write_text(page, "utf-8")
@@ -79,7 +91,8 @@ def write_report(
 def _bars(estimates: dict[str, Estimate]) -> list[tuple[str, Estimate, list[float]]]:
     """Each estimate with its lower end, value and upper end as percentages of a shared axis."""
     points = {name: (one.lower, one.value, one.upper) for name, one in estimates.items()}
-    finite = [x for three in points.values() for x in three if math.isfinite(x)]
+    bounded = [points[name] for name, one in estimates.items() if one.bounded] or points.values()
+    finite = [x for three in bounded for x in three if math.isfinite(x)]
     low, span = min(finite), (max(finite) - min(finite)) or 1
     return [
         (name, estimates[name], [min(max(5 + 90 * (x - low) / span, 0), 100) for x in three])
@@ -116,6 +129,7 @@ def _facts(log: Log, rows: Tensor) -> dict[str, str]:
         "Episodes": f"{log.episodes:,}, the longest of {log.horizon:,} rows",
         "How they ended": f"{ended:,} for good, {log.episodes - ended:,} cut short",
         "States": f"{len(rows):,}, of which {int(rows.any(-1).sum()):,} show an action",
+        **({} if log.group is None else {"Groups": f"{int(log.group_index.max()) + 1:,}"}),
         "Actions": f"{rows.shape[1]:,}",
     }
 

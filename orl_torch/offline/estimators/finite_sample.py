@@ -2,25 +2,48 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.data import NO_STATE, tally
+from orl_torch.data import NO_STATE, Log, count, tally
 from orl_torch.kernels import SparseKernel
 from orl_torch.kernels.axes import at_step, ravel
-from orl_torch.offline.problem import Sample, Task
-from orl_torch.offline.support import return_range
+from orl_torch.offline import wording
+from orl_torch.offline.crossfit import CrossFit
+from orl_torch.offline.findings import Estimate
+from orl_torch.offline.task import Task
 
 RISK = 0.05
+
+
+def proved(fit: CrossFit, *found: tuple[Estimate, Tensor]) -> list[Estimate]:
+    """Each estimate with the proved bounds of its policy, which all hold together.
+
+    Where the log rejects the proof's model, the interval also spans the asymptotic one.
+    """
+    plausible, results = ConfidenceSet(fit.episodes.log, fit.task), []
+    for estimate, policy in found:
+        lower, upper = plausible.bounds(policy)
+        if fit.diagnosis.per_step:
+            estimate = replace(estimate, assumes=f"{estimate.assumes} {wording.UNPROVED}")
+            estimate = estimate.spanning(lower, upper)
+        elif estimate.kind != "none":
+            value, kind = min(max(estimate.value, lower), upper), "finite_sample"
+            estimate = replace(estimate, value=value, lower=lower, upper=upper, kind=kind)
+            estimate = replace(estimate, estimator=kind, assumes=wording.PROVED)
+        results.append(estimate)
+    return results
 
 
 class ConfidenceSet:
     """The MDPs that the log cannot rule out: with probability 95%, the true one among them."""
 
-    def __init__(self, sample: Sample, task: Task) -> None:
-        log, (states, actions) = sample.log, sample.visits.shape
+    def __init__(self, log: Log, task: Task) -> None:
+        self.visits = log.pair_counts().double()
+        states, actions = self.visits.shape
         if task.rewards is None and task.reward_range is None:
             raise InputError("a finite-sample interval needs reward_range: (lowest, highest)")
         if (
@@ -28,12 +51,12 @@ class ConfidenceSet:
             and ((log.next_state == NO_STATE) & log.truncated & ~log.terminated).any()
         ):
             raise InputError("a finite-sample interval needs the next state of each cut-off row")
-        self.sample, self.task, self.range = sample, task, return_range(sample, task)
+        self.log, self.task, self.range, self.counts = log, task, task.return_range(log), count(log)
         self.penalty = math.log((2 * states * actions + 1) / RISK)  # rows, rewards and the start
-        seen = tally(log, torch.zeros_like(sample.model.counts.terminal))
+        seen = tally(log, torch.zeros_like(self.counts.terminal))
         pair, shape = seen.state * actions + seen.action, (states, actions, states)
         self.radius = self._radius(pair, seen.times, states * actions).view(states, actions)
-        moved, shares = seen.outcome < states, seen.times / sample.outcomes.flatten()[pair]
+        moved, shares = seen.outcome < states, seen.times / pair.bincount(seen.times)[pair]
         self.kernel = SparseKernel(ravel(seen.select(moved)[1:4], shape), shares[moved], shape)
 
     def bounds(self, policy: Tensor) -> tuple[float, float]:
@@ -42,7 +65,7 @@ class ConfidenceSet:
 
     def _most(self, policy: Tensor, sign: int) -> float:
         """Backward induction with the most favourable reward and row at every pair."""
-        counts, rewards = self.sample.model.counts, self._rewards(sign)
+        counts, rewards = self.counts, self._rewards(sign)
         caps, v = sign * self.range[(sign + 1) // 2], self.radius.new_zeros(len(self.radius))
         for step in reversed(range(self.task.horizon)):
             later = _largest_mean(self.kernel.expect, v, self.radius)
@@ -57,14 +80,16 @@ class ConfidenceSet:
         if self.task.rewards is not None:
             return sign * self.task.rewards
         assert self.task.reward_range is not None
-        (low, high), n = self.task.reward_range, self.sample.visits
+        (low, high), n = self.task.reward_range, self.visits
+        pair = self.log.state * n.shape[1] + self.log.action
+        means = pair.bincount(self.task.paid(self.log, self.log.step), n.numel()).view_as(n) / n
         radius = (high - low) * ((self.penalty + (2 * n * (n + 1)).log()) / (2 * n)).sqrt()
-        bound = torch.where(n > 0, sign * self.sample.model.mean_rewards() + radius, math.inf)
+        bound = torch.where(n > 0, sign * means + radius, math.inf)
         return bound.clamp(max=max(sign * low, sign * high))
 
     def _radius(self, row: Tensor, times: Tensor, rows: int) -> Tensor:
         """For each row, how large KL(counts || truth) can be, by a Dirichlet-mixture martingale."""
-        prior = 1 / (len(self.sample.visits) + 1)
+        prior = 1 / (len(self.visits) + 1)
         n = row.bincount(times, minlength=rows).double()
         terms = times * (times / n[row]).log() - (times + prior).lgamma() + math.lgamma(prior)
         return (row.bincount(terms, minlength=rows) + (n + 1).lgamma() + self.penalty) / n

@@ -1,8 +1,8 @@
-"""Doubly robust scores of held-out episodes, which need no propensities.
+"""Doubly robust scores in which a row stands in for its pair at every step.
 
-An episode's score is the model's value of its start, plus its rows' Bellman residuals. A row is
-weighted by how often the policy takes its pair, over how often the log does. The mean score is
-right if either the model or those weights are.
+An episode's score is the table's value of its start, plus its rows' Bellman residuals. A row is
+weighted by how often the policy takes its pair, over how often the log does. This needs no
+propensities, and holds only if the state is Markov and nothing changes with the step.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.data import NO_STATE, Log
-from orl_torch.data.log import episode_order
-from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.csr import sampled_outer
-from orl_torch.offline.problem import Sample, Task
-from orl_torch.offline.shrinkage import ShrunkModel
-from orl_torch.planning import evaluate
-from orl_torch.planning.sweeps import forward_sweep
+from orl_torch.offline.crossfit import CrossFit, Fold
+from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.support import unseen_pairs
+from orl_torch.offline.task import Task
 
 
 class Prefix(NamedTuple):
@@ -32,26 +30,22 @@ class Prefix(NamedTuple):
     state: Tensor
 
     @classmethod
-    def at_start(cls, log: Log) -> "Prefix":
-        first = log.is_first
-        state = log.state.new_empty(log.episodes)
-        state[log.episode_index[first]] = log.state[first]
-        return cls(state.new_zeros(len(state), dtype=torch.float64), torch.zeros_like(state), state)
+    def at_start(cls, episodes: Episodes) -> "Prefix":
+        state = episodes.log.state[episodes.first]
+        return cls(torch.zeros(len(state), dtype=torch.float64), torch.zeros_like(state), state)
 
     @classmethod
-    def at_cut(cls, log: Log, task: Task) -> "Prefix":
+    def at_cut(cls, episodes: Episodes, task: Task) -> "Prefix":
         """Each episode as it was logged, up to where it ends or its record first breaks off."""
-        log = log.select(episode_order(log.episode, log.step))
-        episode, first = log.episode_index, log.is_first
-        row = torch.arange(len(log), device=episode.device)
-        step = row - row[first][episode]
-        joined = (log.next_state == log.state.roll(-1)) & ~first.roll(-1) & ~log.terminated
+        log, episode, step = episodes.log, episodes.episode, episodes.step
         # A row without a next state cannot be followed. All episodes are handed over before the
         # first step that has one, since picking only those rows would pick by their outcome.
-        blind = (log.next_state == NO_STATE) & ~log.terminated & (step < task.horizon - 1)
+        blind = ~episodes.moved & ~log.terminated & (step < task.horizon - 1)
         cut = step == step.masked_fill(~blind, task.horizon).min()
-        stops = ~joined | cut | (step == task.horizon - 1)
-        last = row[first].scatter_reduce(0, episode[stops], row[stops], "amin", include_self=False)
+        stops = ~episodes.follows.roll(-1) | cut | (step == task.horizon - 1)
+        row = torch.arange(len(log))
+        last = row[episodes.first]
+        last.scatter_reduce_(0, episode[stops], row[stops], "amin", include_self=False)
         redone = cut[last]
         done = ~redone & (log.terminated[last] | (step[last] == task.horizon - 1))
         counted = row <= (last - redone.long())[episode]
@@ -60,55 +54,64 @@ class Prefix(NamedTuple):
         return cls(earned, torch.where(done, task.horizon, step[last] + ~redone), state)
 
 
-class Scores(NamedTuple):
-    """One fold's results.
+class Pooled:
+    """The scores of one policy, gathered fold by fold."""
 
-    Attributes:
-        episodes: each held-out episode's score [E]; zero for the others.
-        residuals: each held-out row's residual, averaged over the steps the policy is there [N].
-        visits: the policy's discounted occupancy in the model [H, S, A].
-        values: its values there [H+1, S].
-        new_state_risk: what the mean score would lose if a blind policy took over
-            from the states that are new to the model.
-    """
+    def __init__(self, fit: CrossFit, start: Prefix | None) -> None:
+        episodes, task = fit.episodes, fit.task
+        self.fit, self.start = fit, start or Prefix.at_start(episodes)
+        self._discount = task.discount ** self.start.step.double()
+        self.inflow = self._discount.new_zeros(task.horizon + 1, episodes.states)
+        self.inflow.index_put_(self.start[1:], self._discount / episodes.count, accumulate=True)
+        self._scores, self._errors = self.start.earned.clone(), torch.zeros_like(fit.whole.paid)
+        self._later, self._new_state_risk = torch.zeros_like(self.inflow[0]), 0.0
 
-    episodes: Tensor
-    residuals: Tensor
-    visits: Tensor
-    values: Tensor
-    new_state_risk: Tensor
+    def add(self, fold: Fold, q: Tensor, v: Tensor, visits: Tensor) -> None:
+        """Score the fold's episodes, given a policy's values and occupancy in the fold's table."""
+        whole, episodes, rows = self.fit.whole, self.fit.episodes, fold.rows
+        pair, own = episodes.pair[rows], episodes.episode[rows[episodes.first[rows]]]
+        outcome = episodes.log.next_state[rows].masked_fill(~episodes.moved[rows], episodes.states)
+        share = whole.evidence[rows] / whole.outcomes.flatten()[pair].clamp(min=1e-9)
+        taken, part = (
+            visits.sum(0).flatten()[pair],
+            whole.weight[rows] / whole.visits.flatten()[pair],
+        )
 
+        def reached(values: Tensor) -> tuple[Tensor, Tensor]:
+            """`values` where each episode is taken over, and where each row's visits lead."""
+            led = sampled_outer(visits.flatten(1), pad(values[1:], (0, 1)), pair, outcome)
+            start = self._discount[own] * values[self.start.step[own], self.start.state[own]]
+            return start, whole.task.discount * share * led
 
-def score_fold(
-    whole: Sample, rows: Tensor, model: ShrunkModel, policy: Tensor, start: Prefix
-) -> Scores:
-    """Score the episodes of `rows`, which `model` and `policy` have not seen."""
-    mdp, task, pair = model.mdp, model.task, whole.pair[rows]
-    v, weight = evaluate(mdp, policy).v, task.discount ** start.step.double()
-    inflow = torch.zeros_like(v).index_put_((start.step, start.state), weight, accumulate=True)
-    visits = forward_sweep(
-        mdp, lambda h: at_step(policy, h), inflow / whole.episodes, task.discount
-    )[1]
-    log, paid = whole.log.select(rows), torch.zeros_like(whole.weight[rows])
-    outcome = log.next_state.masked_fill(log.terminated | (log.next_state == NO_STATE), mdp.states)
-    taken, rewarded = visits.sum(0).flatten()[pair], whole.visits.flatten()[pair]
-    share = task.discount * whole.weight[rows] / whole.outcomes.flatten()[pair].clamp(min=1e-9)
+        rewards = fold.table.rewards(0) if whole.task.rewards is None else whole.task.rewards
+        opening, onward = reached(v)
+        errors = onward - share * (visits * (q - rewards)).sum(0).flatten()[pair]
+        if whole.task.rewards is None:
+            errors += part * taken * (whole.paid[rows] - rewards.flatten()[pair])
+        self._scores[own] += opening
+        self._scores.index_add_(0, episodes.episode[rows], episodes.count * errors)
+        self._errors[rows] = errors / (part * taken).clamp(min=1e-300)
+        self._later += v[1] / len(self.fit.folds)
+        if (new := episodes.lone_states & ~fold.table.visits.any(-1)).any():
+            # From a new state, the policy may fare no better than one that ignores the state.
+            opening, onward = reached((v - fold.table.blind_values).clamp(min=0) * new)
+            self._new_state_risk += float(opening.sum() / episodes.count + onward.sum())
 
-    def reached(values: Tensor) -> Tensor:
-        """The `values` of each row's next state, summed over the visits to its pair."""
-        return sampled_outer(visits.flatten(1), pad(values[1:], (0, 1)), pair, outcome)
+    def scored(self, visits: Tensor, unsupported: Tensor) -> Scored:
+        """Given the policy's `visits` [H, S, A] and their `unsupported` part, not allowed for."""
+        episodes, rows, taken = self.fit.episodes, self.fit.whole.visits, visits.sum(0)
+        # The pairs that were seen once stand in for those that were missed.
+        missed = float((visits * unseen_pairs(self.fit) - unsupported).sum())
+        single = ((episodes.visits == 1) & (taken > 0)).flatten()[episodes.pair]
+        stand_in = episodes.episode.bincount(self._errors * single) / single.sum().clamp(min=1)
+        scores = self._scores + missed * episodes.count * stand_in
+        size = float(taken.sum() / (taken.square() / rows.clamp(min=1)).sum().clamp(min=1e-300))
+        floor = RARE_OUTCOME * self._stake() * float((taken / (rows + 1) * (rows > 0)).max())
+        return Scored(scores, episodes.group, "pooled_dr", size, floor, self._new_state_risk)
 
-    moved = reached(v) - (visits * mdp.kernel.expect(v[1:])).sum(0).flatten()[pair]
-    if task.rewards is None:
-        paid = taken * (task.paid(log, log.step) - mdp.rewards.flatten()[pair])
-    corrections, episode = share * moved + paid / rewarded, whole.log.episode_index[rows]
-    own = episode.bincount(minlength=whole.episodes) > 0
-    scores = (start.earned + weight * v[start.step, start.state]) * own
-    scores += whole.episodes * episode.bincount(corrections, minlength=whole.episodes)
-    residuals = torch.zeros_like(whole.weight)
-    residuals[rows] = corrections * rewarded / taken.clamp(min=1e-300)
-    at_risk = (v - model.blind_values).clamp(min=0) * ~model.sample.visits.any(-1)
-    new_state_risk = (weight * at_risk[start.step, start.state] * own).mean() + share @ reached(
-        at_risk
-    )
-    return Scores(scores, residuals, visits, v, new_state_risk)
+    def _stake(self) -> float:
+        """What one unforeseen outcome could change."""
+        task, paid = self.fit.task, self.fit.whole.paid
+        later = pad(self._later, (0, int(self.fit.episodes.log.terminated.any())))
+        low, high = task.reward_range or (float(paid.min()), float(paid.max()))
+        return max(float(later.max() - later.min()), (high - low) * (task.rewards is None))

@@ -1,1 +1,27 @@
-"""Learners: each turns a fitted model of a log into a policy."""
+"""Learners of a policy from a log, one in each file, behind `Learner`."""
+
+from orl_torch.offline.learners.base import Learner, Planner
+from orl_torch.offline.learners.cautious import Cautious
+from orl_torch.offline.learners.cloning import Cloning
+from orl_torch.offline.learners.lcb import LowerConfidenceBound
+from orl_torch.offline.learners.plugin import Plugin
+from orl_torch.offline.learners.spibb import Spibb
+
+LEARNERS: dict[str, type[Planner]] = {
+    "cautious": Cautious,
+    "plugin": Plugin,
+    "lcb": LowerConfidenceBound,
+    "spibb": Spibb,
+    "cloning": Cloning,
+}
+
+__all__ = [
+    "LEARNERS",
+    "Cautious",
+    "Cloning",
+    "Learner",
+    "LowerConfidenceBound",
+    "Planner",
+    "Plugin",
+    "Spibb",
+]

@@ -1,27 +1,48 @@
-"""The default learner: pessimism in the shrunk model."""
+"""The default learner: pessimism in the shrunk table, among the actions on offer."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from orl_torch.offline.learners.plugin import plan_among_seen
-from orl_torch.offline.shrinkage import ShrunkModel
-
-PESSIMISM = 1.0
-"""The standard errors that a pair is charged."""
+from orl_torch.offline.learners.base import Planner, among
+from orl_torch.offline.learners.look_ahead import LookAhead
+from orl_torch.offline.table import Table
 
 
-def cautious_policy(model: ShrunkModel) -> Tensor:
-    """The plan [H, S, A] when each pair is charged for its standard error.
+class Cautious(Planner):
+    """Backward induction on Q - `pessimism` * (its standard error), in the shrunk table.
 
     The charge is net of the behavior policy's in that state, or it would reward ending early.
     """
-    sample = model.sample
-    error = (model.noise / (sample.visits + model.strength).clamp(min=1)).sqrt()
-    rewards = model.mdp.rewards - PESSIMISM * (error - (error * sample.behavior).sum(-1, True))
-    # A state where nothing was ever done is as bad as the worst thing that was.
-    seen = sample.visits > 0
-    worst = rewards.masked_fill(~seen, math.inf).amin((-2, -1), keepdim=True)
-    rewards = torch.where(seen.any(-1, keepdim=True), rewards, worst)
-    return plan_among_seen(model.mdp.with_rewards(rewards, per_step=True), sample)
+
+    def __init__(self, pessimism: float = 1.0) -> None:
+        self.pessimism = pessimism
+
+    def plan(self, table: Table) -> Tensor:
+        episodes, task = table.episodes, table.task
+        offers, known = table.offers, episodes.visits.any(-1, keepdim=True)
+        permitted = offers.permitted(task.allowed, generalise=table.shares_effects)
+        policy = among(offers.shares.expand_as(permitted), task.allowed).clone()
+        later, ahead = torch.zeros_like(table.starts), LookAhead(table) if table.history else None
+        for step in reversed(range(task.horizon)):
+            q, variance = (ahead or table).backup(step, later)
+            error = variance.sqrt()
+            charged = q - self.pessimism * (error - (error * episodes.behavior).sum(-1, True))
+            best = charged.masked_fill(~permitted[step], -math.inf).argmax(-1)
+            policy[step] = torch.where(known, one_hot(best, episodes.actions), policy[step])
+            if ahead:
+                ahead.record(step, later, q, policy[step])
+            later = (policy[step] * charged).sum(-1) - _new_state_charge(table, step)
+        return policy
+
+
+def _new_state_charge(table: Table, step: int) -> Tensor | float:
+    """A state [S] where nothing was ever done pays as badly as the worst thing that was."""
+    seen = table.episodes.visits > 0
+    if seen.any(-1).all():
+        return 0.0
+    rewards = table.rewards(step)
+    usual = (rewards * table.episodes.behavior).sum(-1)
+    return (usual - rewards[seen].min()) * ~seen.any(-1)

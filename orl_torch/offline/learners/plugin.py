@@ -1,21 +1,26 @@
-"""The plug-in learner."""
+"""The plug-in learner: the optimal policy of the counted model."""
 
 import torch
 from torch import Tensor
 
 from orl_torch.mdp import MDP
-from orl_torch.offline.problem import Sample
-from orl_torch.offline.shrinkage import ShrunkModel
+from orl_torch.offline.learners.base import Planner, among, counted_mdp
+from orl_torch.offline.table import Table
 from orl_torch.planning import plan
 
 
-def plugin_policy(model: ShrunkModel) -> Tensor:
-    """The plan [H, S, A] that takes the counts at their word."""
-    return plan_among_seen(model.plain, model.sample)
+class Plugin(Planner):
+    """Backward induction on the counts of all steps together, among the actions seen."""
+
+    def plan(self, table: Table) -> Tensor:
+        return plan_among(counted_mdp(table), table.episodes.visits > 0, table)
 
 
-def plan_among_seen(mdp: MDP, sample: Sample) -> Tensor:
-    """The optimal policy [H, S, A] over the actions seen in each state; as logged in a new one."""
-    seen = sample.visits > 0
-    known = seen.any(-1, keepdim=True)
-    return torch.where(known, plan(mdp.with_allowed(seen | ~known)).policy, sample.behavior)
+def plan_among(mdp: MDP, known: Tensor, table: Table) -> Tensor:
+    """The optimal policy [H, S, A] over the `known` pairs; as logged in a state that has none."""
+    allowed = table.task.allowed
+    known = known if allowed is None else known & allowed
+    some = known.any(-1, keepdim=True)
+    choices = torch.where(some, known, True if allowed is None else allowed)
+    best = plan(mdp.with_allowed(choices.to(mdp.device))).policy.cpu().double()
+    return torch.where(some, best, among(table.episodes.behavior, allowed))

@@ -1,0 +1,150 @@
+"""A log in order, with what every learner and estimator derives from its rows."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orl_torch.data import NO_STATE, Log
+from orl_torch.data.counts import outcome_weights
+from orl_torch.data.log import episode_order
+from orl_torch.offline.behavior import fitted_chance
+
+FOLDS = 5
+MIN_EPISODES = 2 * FOLDS
+"""With fewer independent ones, no interval is given."""
+
+
+class Episodes:
+    """The rows of a log by episode and step, on the CPU. Tensors are [N] unless stated.
+
+    Attributes:
+        step: counted from each episode's first row.
+        follows: the row takes up where the one before it left off.
+        moved: it shows a next state from which the episode could go on.
+        visits: the rows of each pair [S, A].
+    """
+
+    def __init__(self, log: Log, source: "tuple[Episodes, Tensor] | None" = None) -> None:
+        log = log.to("cpu")
+        self.log = log = log if source else log.select(episode_order(log.episode, log.step))
+        self.episode, self._source = log.episode_index, source
+        self.first = self.episode != torch.nn.functional.pad(self.episode[:-1], (1, 0), value=-1)
+        self.count, self.visits = int(self.first.sum()), log.pair_counts().double()
+        self.states, self.actions = self.visits.shape
+        self.pair = log.state * self.actions + log.action
+        self.step: Tensor = source[0].step[source[1]] if source else self._steps()
+        self.moved = ~log.terminated & (log.next_state != NO_STATE)
+        joined = (self.moved & (log.next_state == log.state.roll(-1))).roll(1)
+        self.follows = joined & ~self.first & (self.step == self.step.roll(1) + 1)
+        self._splits: dict[int, list[tuple[Tensor, Episodes]]] = {}
+
+    @cached_property
+    def group(self) -> Tensor:
+        """Each episode's group [E]."""
+        return self.log.group_index[self.first]
+
+    @property
+    def too_few(self) -> bool:
+        return int(self.group.max()) + 1 < MIN_EPISODES
+
+    @cached_property
+    def lone_states(self) -> Tensor:
+        """The states [S] that one group alone acted in. New episodes meet new states as often."""
+        group, state = self.group[self.episode], self.log.state
+        low, high = (
+            state.new_full((self.states,), start).scatter_reduce(0, state, group, how)
+            for start, how in ((self.count, "amin"), (-1, "amax"))
+        )
+        return low == high
+
+    @cached_property
+    def by_step(self) -> tuple[Tensor, ...]:
+        """The rows of each step, up to the log's last."""
+        return self.step.argsort(stable=True).split_with_sizes(self.step.bincount().tolist())
+
+    @cached_property
+    def behavior(self) -> Tensor:
+        """The behavior policy as counted [S, A]; in a new state, the actions' overall shares."""
+        counts = torch.where(self.visits.any(-1, keepdim=True), self.visits, self.visits.sum(0))
+        return counts / counts.sum(-1, keepdim=True)
+
+    @cached_property
+    def evidence(self) -> Tensor:
+        """Each row's weight as evidence of what follows its pair; zero if it shows nothing."""
+        return outcome_weights(self.log, self.pair)
+
+    @cached_property
+    def propensity(self) -> Tensor:
+        """The chance of each row's action: as logged, or else fitted."""
+        if self.log.propensity is not None:
+            return self.log.propensity.double()
+        if self._source:
+            return self._source[0].propensity[self._source[1]]
+        log = self.log
+        past = (self.previous(x) for x in (log.action, log.state, self._reward_level))
+        origin = log.state[self.first][self.episode]
+        return fitted_chance(log.action, [log.state, self.step, *past, origin])
+
+    @cached_property
+    def reach(self) -> Tensor:
+        """One over the chance that a row shows its next state; zero where it does not."""
+        if self._source:
+            return self._source[0].reach[self._source[1]]
+        return self._censoring_weight(self.moved, ~self.log.terminated)
+
+    @cached_property
+    def carry(self) -> Tensor:
+        """One over the chance that the record went on to this row from the one before."""
+        went_on = self._censoring_weight(self.follows.roll(-1), self.moved, self.log.next_state)
+        return (self.reach * went_on).roll(1) * self.follows
+
+    def previous(self, column: Tensor) -> Tensor:
+        """An index of each row's previous row, plus one; zero in an episode's first."""
+        return (column.roll(1) + 1) * ~self.first
+
+    def running(self, values: Tensor) -> Tensor:
+        """The sum of `values` over the earlier rows of each row's episode."""
+        before = values.cumsum(0) - values
+        return before - before[self.first][self.episode]
+
+    def by_pair(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Sums [S, A] of the `values` of `rows` over each pair."""
+        return self.pair[rows].bincount(values, self.visits.numel()).double().view_as(self.visits)
+
+    def step_visits(self, horizon: int) -> Tensor:
+        """The rows of each pair at each step [H, S, A]."""
+        cells = (self.step * self.visits.numel() + self.pair)[self.step < horizon]
+        return cells.bincount(minlength=horizon * self.visits.numel()).view(-1, *self.visits.shape)
+
+    def splits(self, seed: int) -> "list[tuple[Tensor, Episodes]]":
+        """For each fold of groups, its rows and the episodes of the other folds."""
+        if seed not in self._splits:
+            held = self.log.folds(FOLDS, seed) == torch.arange(FOLDS).unsqueeze(-1)
+            self._splits[seed] = [
+                (own.nonzero()[:, 0], Episodes(self.log.select(~own), (self, ~own))) for own in held
+            ]
+        return self._splits[seed]
+
+    def _steps(self) -> Tensor:
+        """The log's own, so that gaps show, unless they do not count in ones."""
+        step, strides = self.log.step, self.log.step.diff()[~self.first[1:]]
+        if len(strides) and (strides.median() != 1 or strides.min() < 1 or strides.max() > 2**16):
+            step = torch.arange(len(step))
+        return step - step[self.first][self.episode]
+
+    @cached_property
+    def _reward_level(self) -> Tensor:
+        """Each reward's rank, if there are few; else its third of the range of ranks."""
+        reward = torch.zeros(len(self.log)) if self.log.reward is None else self.log.reward
+        levels, rank = reward.unique(return_inverse=True)
+        level: Tensor = rank if len(levels) <= 8 else 3 * rank // len(levels)
+        return level
+
+    def _censoring_weight(self, kept: Tensor, exposed: Tensor, *more: Tensor) -> Tensor:
+        """Being cut short is one more choice with a fitted chance, which a target never makes."""
+        weight, rows = kept.double(), exposed & (self.step < self.step.max())
+        if not kept[rows].all():
+            contexts = self.log.state, self.log.action, self.step, self._reward_level, *more
+            weight[rows] /= fitted_chance(kept[rows].long(), [x[rows] for x in contexts])
+        return weight

@@ -1,0 +1,106 @@
+"""What an estimator is, and how the built-in ones turn scores into an `Estimate`."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import torch
+
+from orl_torch.data import Log
+from orl_torch.offline import wording
+from orl_torch.offline.crossfit import CrossFit, prepare
+from orl_torch.offline.estimators.residuals import Residuals
+from orl_torch.offline.findings import Estimate
+from orl_torch.offline.scores import Scored
+from orl_torch.offline.support import support
+from orl_torch.offline.task import checked_policy, checked_tasks, widened
+
+FEWEST = 5.0
+"""Below this effective sample size, the spread of a baseline's scores says nothing."""
+
+
+class Inflation(NamedTuple):
+    """Factors on the variance for a given policy, a learned one and its gain, set by simulation.
+
+    The folds' scores are not independent: each fold's table comes from the others' episodes, and
+    a learned policy does too. On thin logs the gain also runs a little high.
+    """
+
+    given: float
+    learned: float
+    gain: float
+
+    @classmethod
+    def of(cls, scored: Scored) -> "Inflation":
+        return (
+            cls(1.5, 2.0, 3.0)
+            if scored.estimator in ("pooled_dr", "direct")
+            else cls(1.2, 1.7, 2.2)
+        )
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """Anything that values a policy from a log."""
+
+    def estimate(
+        self, log: Log, policy: Any, horizon: int, rewards: Any = None, discount: float = 1.0
+    ) -> Estimate:
+        """The value of `policy` [H, S, A] with a 95% interval. `rewards` are [T, S, A] or None."""
+
+
+class CrossFitted(ABC):
+    """An `Estimator` that scores each episode, given the policy's held-out residuals."""
+
+    sceptical = False
+    """Whether logged propensities that the log belies are replaced."""
+
+    @abstractmethod
+    def score(self, found: Residuals) -> Scored:
+        """The episodes' scores, whose mean is the estimate."""
+
+    @torch.no_grad()
+    def estimate(
+        self, log: Log, policy: Any, horizon: int, rewards: Any = None, discount: float = 1.0
+    ) -> Estimate:
+        """The value of `policy`, [S, A] or [H, S, A], with a 95% interval."""
+        episodes, known = prepare(widened(log, policy, rewards), self.sceptical)
+        (task,) = checked_tasks(episodes.log, horizon, rewards, discount)
+        fit = CrossFit(episodes, task, known, seed=0)
+        candidate = fit.given(checked_policy(episodes.log, policy, horizon, episodes.behavior))
+        scored = self.score(Residuals(fit, candidate))
+        return summarised(fit, scored, Inflation.of(scored).given, candidate.policy)
+
+
+def unless_dead(scored: Scored) -> Scored:
+    """Without bounds if the weights rest on a handful of episodes."""
+    return scored if scored.effective_size >= FEWEST else scored.widened(math.inf, math.inf)
+
+
+def summarised(
+    fit: CrossFit,
+    scored: Scored,
+    inflation: float,
+    policy: torch.Tensor | None = None,
+    risk: float = 0.025,
+) -> Estimate:
+    """The value and the ends that each fail with chance `risk`, within what the rewards allow."""
+    few, value = fit.episodes.too_few, scored.value
+    lower, upper = (-math.inf, math.inf) if few else scored.interval(1 - risk, inflation)
+    least, most = fit.range[:, 0].tolist()
+    if fit.task.has_known_range and not few:
+        value, lower, upper = (min(max(x, least), most) for x in (value, lower, upper))
+    elif math.isfinite(upper - lower):  # the logged rewards stand in for the range
+        least, most = least - 1e-12 * abs(least), most + 1e-12 * abs(most)  # rounding
+        lower, upper = max(lower, min(least, value)), min(upper, max(most, value))
+    return Estimate(
+        value,
+        lower,
+        upper,
+        "none" if few else "asymptotic",
+        None if policy is None else support(fit, policy),
+        scored.estimator,
+        wording.assumption(scored, fit.episodes.log),
+        wording.finding(fit.diagnosis),
+        scored.effective_size,
+    )

@@ -1,0 +1,29 @@
+"""Per-decision importance sampling (Precup, Sutton and Singh, 2000)."""
+
+from torch import Tensor
+
+from orl_torch.offline.estimators.base import CrossFitted, unless_dead
+from orl_torch.offline.estimators.residuals import Residuals
+from orl_torch.offline.estimators.weights import normalised, products
+from orl_torch.offline.scores import Scored
+
+
+class ImportanceSampling(CrossFitted):
+    """The mean over episodes of the sum over h of discount^h * (ratio_0 ... ratio_h) * r_h."""
+
+    name = "is"
+
+    def score(self, found: Residuals) -> Scored:
+        fit = found.fit
+        raw = products(fit.episodes, found.ratio, fit.task.horizon)
+        size = normalised(found, raw).effective_size
+        # No row speaks for an unsupported visit, or for anything after it.
+        least, most = fit.range[:, :-1]
+        doubt = float(found.unsupported.sum((1, 2)) @ (most.clamp(min=0) - least.clamp(max=0)))
+        scored = Scored(self._scores(found, raw), fit.episodes.group, self.name, size)
+        return unless_dead(scored.widened(*(max(doubt, x) for x in found.slack(scored.value))))
+
+    def _scores(self, found: Residuals, raw: Tensor) -> Tensor:
+        episodes, whole = found.fit.episodes, found.fit.whole
+        discounted = whole.paid * whole.task.discount ** episodes.step.double()
+        return episodes.episode.bincount(raw * discounted)

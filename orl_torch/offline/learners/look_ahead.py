@@ -1,0 +1,54 @@
+"""Backups for logs in which an action's effect shows in later rewards, but not in the state."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from orl_torch.offline.table import Table
+
+MAX_DEPTH, ROWS_NEEDED = 4, 100
+"""One more step is looked at while the weights leave each pair this many rows at a step."""
+SHARED_STEPS = 8
+
+
+class LookAhead:
+    """A row's target also holds its next few rows' residuals, weighted by importance ratios.
+
+    Call `backup` and then `record` for each step, from the last to the first.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        # Entry j of a row: its weighted residuals over j + 1 steps, under the plan.
+        self._onward = table.paid.new_zeros(_depth(table), len(table.paid) + 1)
+
+    def backup(self, step: int, later: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Table.backup`. The late effects are first taken to be like the next steps'."""
+        table, (q, variance) = self.table, self.table.backup(step, later)
+        if step == table.task.horizon - 1:
+            return q, variance
+        nearby = range(step, min(step + SHARED_STEPS, table.task.horizon - 1))
+        late = torch.zeros_like(q)
+        for rows in (torch.cat([table.rows_at(h) for h in nearby]), table.rows_at(step)):
+            effects = table.task.discount * self._onward[-1, rows + 1]
+            more, doubt = table.departure(rows, effects - late.flatten()[table.episodes.pair[rows]])
+            late, variance = late + more, variance + doubt
+        return q + late, variance
+
+    def record(self, step: int, later: Tensor, q: Tensor, policy: Tensor) -> None:
+        """Note the step's residuals, given its values `q` and its `policy` [S, A]."""
+        table, episodes, rows = self.table, self.table.episodes, self.table.rows_at(step)
+        pair = episodes.pair[rows]
+        ratio = policy.flatten()[pair] / episodes.propensity[rows] * episodes.carry[rows]
+        error = table.targets(rows, later) - q.flatten()[pair]
+        beyond = pad(self._onward[:-1, rows + 1], (0, 0, 1, 0))
+        self._onward[:, rows] = ratio * (error + table.task.discount * beyond)
+
+
+def _depth(table: Table) -> int:
+    episodes, inverse = table.episodes, 1 / table.episodes.propensity
+    rows = episodes.count / int((episodes.visits > 0).sum())
+    spread = max(float(inverse.square().mean() / inverse.mean()), 1.1)
+    return min(max(1, math.ceil(math.log(rows / ROWS_NEEDED, spread))), MAX_DEPTH)

@@ -1,0 +1,37 @@
+"""Safe policy improvement with baseline bootstrapping (Laroche et al., 2019)."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from orl_torch.checks import check_range
+from orl_torch.kernels.axes import at_step
+from orl_torch.offline.learners.base import Planner, among, counted_mdp
+from orl_torch.offline.table import Table
+
+
+class Spibb(Planner):
+    """A pair with under `threshold` rows keeps the chance that the log gave it.
+
+    The rest of each state's chance goes to its best other action in the counted model.
+    """
+
+    def __init__(self, threshold: float = 10) -> None:
+        self.threshold = check_range("threshold", threshold, 0)
+
+    def plan(self, table: Table) -> Tensor:
+        mdp, episodes, allowed = counted_mdp(table), table.episodes, table.task.allowed
+        policy = among(episodes.behavior, allowed).expand(mdp.horizon, -1, -1).clone()
+        later = torch.zeros_like(table.starts)
+        for step in reversed(range(mdp.horizon)):
+            q = at_step(mdp.rewards, step) + mdp.discount * mdp.kernel.expect(later)
+            q, known = (
+                q.view_as(policy[step]),
+                (episodes.visits >= self.threshold) & (policy[step] > 0),
+            )
+            best = one_hot(q.masked_fill(~known, -math.inf).argmax(-1), mdp.actions)
+            policy[step] = policy[step] * ~known + best * (policy[step] * known).sum(-1, True)
+            later = (policy[step] * q).sum(-1).masked_fill(mdp.terminal, 0)
+        return policy

@@ -1,0 +1,155 @@
+"""The question that is asked of a log, checked."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, as_floats, check_count, check_range, check_size
+from orl_torch.data import Log
+from orl_torch.kernels import SparseKernel
+from orl_torch.kernels.axes import as_tasks
+from orl_torch.mdp import MDP
+
+MAX_POLICY_NUMBERS = 2**25
+"""Valuing a policy holds some twenty arrays of its size."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """`rewards` [T, S, A] are known exactly; if None, the log's own are estimated."""
+
+    horizon: int
+    discount: float
+    rewards: Tensor | None = None
+    reward_range: tuple[float, float] | None = None
+    allowed: Tensor | None = None
+
+    @property
+    def powers(self) -> Tensor:
+        """discount^h [H]."""
+        return self.discount ** torch.arange(self.horizon, dtype=torch.float64)
+
+    @property
+    def has_known_range(self) -> bool:
+        return self.rewards is not None or self.reward_range is not None
+
+    def paid(self, log: Log, step: Tensor) -> Tensor:
+        """Each row's reward [N], if it were taken at `step`."""
+        if self.rewards is None:
+            assert log.reward is not None
+            return log.reward.double()
+        return self.rewards[step.clamp(max=len(self.rewards) - 1), log.state, log.action]
+
+    def within(self, limit: int | None) -> "Task":
+        """The same task, stopped at a time limit."""
+        steps = min(self.horizon, limit or self.horizon)
+        rewards, allowed = (x if x is None else x[:steps] for x in (self.rewards, self.allowed))
+        return Task(steps, self.discount, rewards, self.reward_range, allowed)
+
+    def return_range(self, log: Log) -> Tensor:
+        """The least and the most [2, H+1] that can be earned from each step on.
+
+        Rewards are the task's, or within `reward_range`, or else within those that the log shows:
+        separately for the rows that end an episode and for those that do not.
+        """
+        if self.rewards is not None:
+            going = ending = self.rewards
+        elif self.reward_range is not None:
+            going = ending = torch.tensor(self.reward_range, dtype=torch.float64)
+        else:
+            paid = self.paid(log, log.step)
+            going, ending = (
+                paid[x] if x.any() else paid for x in (~log.terminated, log.terminated)
+            )
+        bounds = []
+        for sign in (-1, 1):
+            go, end, most = float((sign * going).max()), float((sign * ending).max()), [0.0]
+            for _ in range(self.horizon):
+                most.append(max(end, go + self.discount * most[-1]))
+            bounds.append([sign * value for value in reversed(most)])
+        return torch.tensor(bounds, dtype=torch.float64)
+
+
+def checked_tasks(
+    log: Log,
+    horizon: int,
+    rewards: Any = None,
+    discount: float = 1.0,
+    reward_range: Any = None,
+    allowed: Any = None,
+    per_step: bool = True,
+) -> list[Task]:
+    """One task for each table of `rewards`, on the CPU; or a message that names the fault."""
+    horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
+    reward_range = check_reward_range(log, reward_range)
+    if rewards is None and log.reward is None:
+        raise InputError("the log has no rewards, so rewards must be given")
+    rewards = None if rewards is None else as_floats("rewards", rewards).double().cpu()
+    check_plan_size(log, horizon, 1 if rewards is None else rewards.shape[:-3].numel())
+    frame = _frame(log, horizon, rewards, allowed, per_step)
+    if frame.allowed.ndim > 3:
+        raise InputError(f"allowed must be [S, A] or [H, S, A], not {list(frame.allowed.shape)}")
+    mask = as_tasks(frame.allowed)[0] if frame.has_mask else None
+    tables = [None] if rewards is None else list(as_tasks(frame.rewards))
+    return [Task(horizon, discount, table, reward_range, mask) for table in tables]
+
+
+def checked_policy(log: Log, policy: Any, horizon: int, filler: Tensor) -> Tensor:
+    """`policy` as [H, S, A], with `filler` for its empty rows in states that have no action."""
+    policy = as_floats("policy", policy).detach().cpu()
+    if policy.ndim not in (2, 3):
+        raise InputError(f"policy must be [S, A] or [H, S, A], not {list(policy.shape)}")
+    if policy.shape[-2:] == filler.shape:
+        empty = ~policy.any(-1, keepdim=True) & ~log.pair_counts().any(-1, keepdim=True)
+        policy = torch.where(empty, filler.to(policy.dtype), policy)
+    return _frame(log, horizon).as_policy(policy).expand(horizon, -1, -1)
+
+
+def check_plan_size(log: Log, horizon: int, tasks: int = 1) -> None:
+    """Refuse, before allocating, a log whose policies would pass the size limit."""
+    sizes = {"steps": horizon, "states": len(log.state_labels), "actions": len(log.action_labels)}
+    try:
+        check_size("the policy", MAX_POLICY_NUMBERS, **sizes)
+        check_size("the policies", tasks=tasks, **sizes)
+    except InputError as error:
+        hint = "Raw measurements given as the state are the usual cause: group them into bins"
+        raise InputError(f"{error}. {hint}, or shorten the horizon") from None
+
+
+def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    if len(given) != 2:
+        raise InputError(f"reward_range must be (lowest, highest), not {given!r}")
+    low, high = (check_range("each end of reward_range", end, -math.inf) for end in given)
+    if low > high or (
+        log.reward is not None and not low <= log.reward.min() <= log.reward.max() <= high
+    ):
+        raise InputError(f"reward_range ({low:g}, {high:g}) does not hold the log's rewards")
+    return low, high
+
+
+def widened(log: Log, *tables: Any) -> Log:
+    """A log of bare indices does not know of the states and actions past those that it shows."""
+    for shape in (as_floats("each table", x).shape for x in tables if x is not None):
+        if len(shape) >= 2:
+            labels = zip((log.state_labels, log.action_labels), shape[-2:], strict=True)
+            log = log.relabel(
+                *(range(max(n, len(own))) if isinstance(own, range) else own for own, n in labels)
+            )
+    return log
+
+
+def _frame(
+    log: Log, horizon: int, rewards: Any = None, allowed: Any = None, per_step: bool = True
+) -> MDP:
+    """An MDP of the log's size with no transitions, for its checks of the other tables."""
+    states, actions = len(log.state_labels), len(log.action_labels)
+    nothing = torch.zeros(0, dtype=torch.float64)
+    kernel = SparseKernel(nothing.long(), nothing, (states, actions, states))
+    rewards = nothing.new_zeros(states, actions) if rewards is None else rewards
+    idle = None if allowed is None else ~log.pair_counts().any(-1)
+    return MDP(kernel, rewards, horizon, allowed=allowed, terminal=idle, per_step=per_step)

@@ -1,0 +1,46 @@
+"""What was found and what is assumed, in plain words."""
+
+from orl_torch.data import Log
+from orl_torch.offline.diagnostics import Diagnosis
+from orl_torch.offline.scores import Scored
+
+FLATTERED = (
+    "This policy follows the log's noise more than chance allows, as if it was planned from this "
+    "log, so it is valued by plans that had not seen the episodes that score them."
+)
+UNPROVED = "The finite-sample proof needs one table for all steps, so this interval is not proved."
+POOLED = "the state is Markov, nothing changes with the step"
+PROVED = f"Assumed: {POOLED}, and nothing that the log lacks drove the logged decisions."
+_RESTS_ON = {
+    "direct": POOLED,
+    "pooled_dr": POOLED,
+    "marginal_dr": "the state is Markov",
+    "last_k_dr": "the effects of actions more than {memory} back add up",
+}
+
+
+def finding(diagnosis: Diagnosis) -> str:
+    """One sentence on what the log's tests showed."""
+    found = {
+        "the steps differ": diagnosis.steps_differ,
+        "history matters beyond the state": diagnosis.history_matters,
+        f"a time limit ends every episode after {diagnosis.time_limit} steps, so values stop there "
+        "and it is no chance of ending sooner": diagnosis.time_limit,
+        "the logged propensities are not the chances of the actions taken, so fitted ones are "
+        "used": diagnosis.wrong_propensities,
+    }
+    listed = "; ".join(text for text, holds in found.items() if holds)
+    return f"Found: {listed or 'no sign that the steps differ or that history matters'}."
+
+
+def assumption(scored: Scored, log: Log) -> str:
+    """One sentence on what the interval still rests on."""
+    parts = ["episodes are independent" if log.group is None else "groups are independent"]
+    if scored.estimator in _RESTS_ON:
+        memory = "one step" if scored.memory == 1 else f"{scored.memory} steps"
+        parts.append(_RESTS_ON[scored.estimator].format(memory=memory))
+    if scored.estimator != "mean_return":
+        logged = log.propensity is not None and scored.estimator != "direct"
+        hidden = "nothing that the log lacks drove the logged decisions"
+        parts.append("the logged propensities are right" if logged else hidden)
+    return f"Assumed: {', '.join(parts[:-1])}{', and ' * (len(parts) > 1)}{parts[-1]}."
