@@ -302,6 +302,7 @@ def test_propensities_and_groups(write):
         ("0.25", "0", r"row 4: p '0' is not in \(0, 1\]"),
         ("0.25", "25", r"row 4: p '25' is not in \(0, 1\]"),
         ("0.25", "", "row 4: p is empty"),
+        ("3,ann", "3,Ann", "may mean"),
         ("1,ann,b", "1,bo,b", "row 3: group 'bo' changes within its episode"),
     ]:
         with pytest.raises(orl.InputError, match=message):

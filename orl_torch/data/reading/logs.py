@@ -165,7 +165,7 @@ class _Reader:
     def _labels(self, *roles: str) -> tuple[tuple[str, ...], list[Tensor]]:
         """Labels and sorted codes, with the spellings that mean the same made one."""
         labels, codes = self.table.labels(*roles)
-        if len(labels) > MAX_LABELS:
+        if len(labels) > MAX_LABELS and roles != ("group",):
             raise InputError(
                 f"{len(labels):,} different {roles[0]}s are past the limit of {MAX_LABELS:,}. "
                 "Raw measurements are the usual cause: group them into bins"
@@ -195,7 +195,7 @@ class _Reader:
     def _groups(self) -> Tensor | None:
         if "group" not in self.table:
             return None
-        group = self.table.labels("group")[1][0][self.order]
+        group = self._labels("group")[1][0]
         self._refuse(group == EMPTY, "group", "is empty")
         problem = "changes within its episode: if each group numbers its own, list both as episode"
         self._refuse(changes_within(self.episode, group), "group", problem)
