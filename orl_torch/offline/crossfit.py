@@ -12,6 +12,7 @@ from orl_torch.data import Log
 from orl_torch.offline.diagnostics import (
     Diagnosis,
     diagnose,
+    follows_logged_steps,
     has_wrong_propensities,
     without_time_limit,
 )
@@ -50,6 +51,10 @@ class CrossFit:
     ) -> None:
         self.episodes, self.task, self.seed = episodes, task.within(known.time_limit), seed
         self.whole = Table(episodes, self.task)
+        known = known._replace(late=int((episodes.first & episodes.late).sum()))
+        if follows_logged_steps(self.whole):
+            self.episodes = episodes = Episodes(episodes.log.select(~episodes.late))
+            self.whole, known = Table(episodes, self.task), known._replace(left_out=True)
         self.diagnosis = diagnose(self.whole, known)
         self.per_step = per_step or self.diagnosis.per_step
         if self.per_step:

@@ -10,12 +10,16 @@ from torch import Tensor
 
 from orl_torch.data import NO_STATE, Log
 from orl_torch.offline.behavior import crossed
-from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.episodes import MIN_EPISODES, Episodes
 from orl_torch.offline.significance import p_value
 from orl_torch.offline.table import Table
 
-LEVEL = 0.01
-"""The chance of a false alarm that is spent on each of the two questions."""
+STEP_LEVEL, HISTORY_LEVEL = 0.005, 0.001
+"""The chances of a false alarm. One about history can make an interval twenty times as wide."""
+CHEAP_STEP_LEVEL = 0.03
+"""In a log with as many episodes as pairs times steps, a false alarm about steps costs little."""
+PUNCTUAL = 0.5
+"""With a smaller share of episodes at its first step, a log's steps are taken for a calendar."""
 MIN_AT_LIMIT, LIMIT_LEVEL = 5, 1e-3
 PROPENSITY_ERRORS, PROPENSITY_ROUNDING = 6.0, 1.1
 
@@ -28,12 +32,16 @@ class Diagnosis(NamedTuple):
         history_matters: outcomes depend on the episode's past.
         time_limit: the number of steps after which every episode was ended.
         wrong_propensities: the logged ones cannot be the chances of the actions taken.
+        late: how many episodes start after the log's first step.
+        left_out: those are left out, as the logged step matters and not the time since entry.
     """
 
     steps_differ: bool = False
     history_matters: bool = False
     time_limit: int | None = None
     wrong_propensities: bool = False
+    late: int = 0
+    left_out: bool = False
 
     @property
     def per_step(self) -> bool:
@@ -55,11 +63,27 @@ class Outcome(NamedTuple):
 def diagnose(pooled: Table, known: Diagnosis) -> Diagnosis:
     """Test whether the step adds to the pair, and then whether the past adds to both."""
     episodes, outcomes = pooled.episodes, _outcomes(pooled)
-    steps_differ = pooled.offers.staged or _rejects(outcomes, episodes.pair, list(_times(episodes)))
+    cheap = episodes.count >= int((episodes.visits > 0).sum()) * pooled.task.horizon
+    steps_differ = pooled.offers.staged or _rejects(
+        outcomes, episodes.pair, list(_times(episodes)), CHEAP_STEP_LEVEL if cheap else STEP_LEVEL
+    )
     cell = crossed(episodes.pair, episodes.step) if steps_differ else episodes.pair
     later = [Outcome(values, used * ~episodes.first) for values, used in outcomes]
-    history = episodes.follows.any() and _rejects(later, cell, _past(episodes, outcomes, cell))
+    history = episodes.follows.any() and _rejects(
+        later, cell, _past(episodes, outcomes, cell), HISTORY_LEVEL
+    )
     return known._replace(steps_differ=steps_differ, history_matters=bool(history))
+
+
+def follows_logged_steps(pooled: Table) -> bool:
+    """Whether, among episodes that enter late, the logged step adds to the time since entry."""
+    episodes = pooled.episodes
+    punctual = int((episodes.first & ~episodes.late).sum())
+    if not max(MIN_EPISODES, PUNCTUAL * episodes.count) <= punctual < episodes.count:
+        return False
+    cell, entry = crossed(episodes.pair, episodes.step), episodes.log.step[episodes.first]
+    features = [episodes.late.long(), entry.unique(return_inverse=True)[1][episodes.episode]]
+    return _rejects(_outcomes(pooled), cell, features, STEP_LEVEL)
 
 
 def has_wrong_propensities(log: Log) -> bool:
@@ -101,7 +125,9 @@ def without_time_limit(log: Log) -> tuple[Log, int | None]:
     return limited, int(lengths.max())
 
 
-def _rejects(outcomes: Sequence[Outcome], cell: Tensor, features: Sequence[Tensor]) -> bool:
+def _rejects(
+    outcomes: Sequence[Outcome], cell: Tensor, features: Sequence[Tensor], level: float
+) -> bool:
     """Whether a feature moves an outcome within cells: alike in all of them, or each in its way."""
     centred = [(x.residuals(cell), x.used, cell.bincount(x.used)[cell]) for x in outcomes]
     centred = [one for one in centred if one[0].any()]
@@ -110,7 +136,7 @@ def _rejects(outcomes: Sequence[Outcome], cell: Tensor, features: Sequence[Tenso
         for residuals, used, rows in centred:
             free = used * (rows - within.bincount(used)[within]) / (rows - 1).clamp(min=1)
             least = min(p_value(residuals, group, free) for group in (feature, within))
-            if least < LEVEL / (2 * len(features) * len(centred)):
+            if least < level / (2 * len(features) * len(centred)):
                 return True
     return False
 

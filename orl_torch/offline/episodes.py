@@ -81,10 +81,13 @@ class Episodes:
             return self.log.propensity.double()
         if self._source:
             return self._source[0].propensity[self._source[1]]
-        log = self.log
-        past = (self.previous(x) for x in (log.action, log.state, self._reward_level))
-        origin = log.state[self.first][self.episode]
-        return fitted_chance(log.action, [log.state, self.step, *past, origin])
+        log, reward = self.log, self._reward
+        common = (log.action == self.visits.sum(0).argmax()).double()
+        numbers = reward.roll(1) * ~self.first, self.running(reward), self.running(common)
+        recent = log.state, self.previous(log.action), self.previous(log.state)
+        return fitted_chance(
+            log.action, [*recent, self.step, log.state[self.first][self.episode], *numbers]
+        )
 
     @cached_property
     def reach(self) -> Tensor:
@@ -105,8 +108,10 @@ class Episodes:
 
     def running(self, values: Tensor) -> Tensor:
         """The sum of `values` over the earlier rows of each row's episode."""
-        before = values.cumsum(0) - values
-        return before - before[self.first][self.episode]
+        total = torch.zeros_like(values)
+        for rows in self.by_step[1:]:  # one running sum over the log would round equal sums apart
+            total[rows] = total[rows - 1] + values[rows - 1]
+        return total
 
     def by_pair(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Sums [S, A] of the `values` of `rows` over each pair."""
@@ -116,6 +121,11 @@ class Episodes:
         """The rows of each pair at each step [H, S, A]."""
         cells = (self.step * self.visits.numel() + self.pair)[self.step < horizon]
         return cells.bincount(minlength=horizon * self.visits.numel()).view(-1, *self.visits.shape)
+
+    @property
+    def late(self) -> Tensor:
+        """The rows of the episodes whose first logged step is not the log's lowest."""
+        return (self.log.step[self.first] > self.log.step.min())[self.episode]
 
     def splits(self, seed: int) -> "list[tuple[Tensor, Episodes]]":
         """For each fold of groups, its rows and the episodes of the other folds."""
@@ -133,18 +143,23 @@ class Episodes:
             step = torch.arange(len(step))
         return step - step[self.first][self.episode]
 
-    @cached_property
-    def _reward_level(self) -> Tensor:
-        """Each reward's rank, if there are few; else its third of the range of ranks."""
-        reward = torch.zeros(len(self.log)) if self.log.reward is None else self.log.reward
-        levels, rank = reward.unique(return_inverse=True)
-        level: Tensor = rank if len(levels) <= 8 else 3 * rank // len(levels)
-        return level
+    @property
+    def _reward(self) -> Tensor:
+        reward = self.log.reward
+        return torch.zeros_like(self.step).double() if reward is None else reward.double()
 
     def _censoring_weight(self, kept: Tensor, exposed: Tensor, *more: Tensor) -> Tensor:
         """Being cut short is one more choice with a fitted chance, which a target never makes."""
         weight, rows = kept.double(), exposed & (self.step < self.step.max())
         if not kept[rows].all():
-            contexts = self.log.state, self.log.action, self.step, self._reward_level, *more
+            log, reward = self.log, self._reward
+            contexts = (
+                log.state,
+                log.action,
+                self.step,
+                reward,
+                self.running(reward) + reward,
+                *more,
+            )
             weight[rows] /= fitted_chance(kept[rows].long(), [x[rows] for x in contexts])
         return weight

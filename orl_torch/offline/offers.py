@@ -10,6 +10,8 @@ from orl_torch.offline.episodes import Episodes
 
 SURPRISE = 3.5
 """In nats for one absence, and in standard deviations for a count of them."""
+FEW = 1.5
+"""Expected rows, below which an absence says nothing."""
 CHANGE_OF_HABIT = 10
 """The factor by which a logger may use an action less at some step, though it is on offer."""
 
@@ -45,6 +47,17 @@ class Offers:
         return withheld & self.seen
 
     @cached_property
+    def doubtful(self) -> Tensor:
+        """The pairs [H, S, A] that a plan avoids. A mistake costs little, so a hint will do."""
+        absent, expected = self.episodes.step_visits(self.horizon) == 0, self._expected()
+        chance = (-expected).exp() * (expected > FEW)
+        excess = float((absent & (expected > FEW)).sum() - chance.sum())
+        ruled = excess > SURPRISE * (float(chance.sum()) + 1) ** 0.5  # more gaps than luck leaves
+        unused = ~self._used & (expected.sum(1, keepdim=True) > FEW)
+        doubtful: Tensor = self.withheld | unused | (absent & (expected > FEW) & ruled)
+        return doubtful
+
+    @cached_property
     def missed(self) -> Tensor:
         """The pairs [S, A] that the log lacks by luck.
 
@@ -58,7 +71,7 @@ class Offers:
         excess = ((~self.seen).double() - chance).sum(0)
         blind = excess <= SURPRISE * (chance * (1 - chance)).sum(0).sqrt() + 1e-9
         offered = (nats > 0) | ~self.seen.any(-1, keepdim=True)
-        return ~self.seen & offered & blind & ~_ruled_out(nats) & self.seen.any(0)
+        return ~self.seen & offered & blind & (nats <= SURPRISE) & self.seen.any(0)
 
     @cached_property
     def shares(self) -> Tensor:
@@ -68,8 +81,9 @@ class Offers:
 
     def permitted(self, allowed: Tensor | None, generalise: bool = False) -> Tensor:
         """What a plan may take [H, S, A]. Where that leaves nothing, the rule is eased in turn."""
-        shown, current = self.seen & ~self.withheld, self.shares > 0
-        options = (shown | (self.missed & self._used & generalise), current, self.seen, True)
+        shown, current = self.seen & ~self.doubtful, self.shares > 0
+        shown |= self.missed & self._used & generalise
+        options = shown, self.seen & ~self.withheld, current, self.seen, True
         permitted = torch.zeros_like(shown)
         for option in options:
             option = option if allowed is None else option & allowed

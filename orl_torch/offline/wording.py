@@ -21,6 +21,7 @@ _RESTS_ON = {
 
 def finding(diagnosis: Diagnosis) -> str:
     """One sentence on what the log's tests showed."""
+    late = "are left out" if diagnosis.left_out else "count their steps from their own first rows"
     found = {
         "the steps differ": diagnosis.steps_differ,
         "history matters beyond the state": diagnosis.history_matters,
@@ -28,6 +29,7 @@ def finding(diagnosis: Diagnosis) -> str:
         "and it is no chance of ending sooner": diagnosis.time_limit,
         "the logged propensities are not the chances of the actions taken, so fitted ones are "
         "used": diagnosis.wrong_propensities,
+        f"{diagnosis.late:,} episodes start after the log's first step, and {late}": diagnosis.late,
     }
     listed = "; ".join(text for text, holds in found.items() if holds)
     return f"Found: {listed or 'no sign that the steps differ or that history matters'}."

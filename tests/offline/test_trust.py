@@ -94,12 +94,26 @@ def test_an_action_is_shared_across_thin_states_unless_the_logger_withholds_it()
     assert learned.policy[0, state[state < 300], 2].sum() == 0
 
 
-def test_a_plan_that_loses_on_held_out_episodes_gives_way():
-    world, log, _ = drawn(worlds.fatigue)
-    learned, plan = orl.learn(log, 24), orl.learners.Cautious().policy(log, 24)
-    assert learned.rival == "action 0 wherever it is on offer"
+@pytest.mark.parametrize("rival", ["action 1 wherever it is on offer", "a clone"])
+def test_a_plan_that_loses_on_held_out_episodes_gives_way(rival):
+    class Misled(orl.learners.Cautious):
+        def plan(self, table):
+            return 1 - super().plan(table)
+
+    rng = np.random.default_rng(0)
+    state = rng.integers(2, size=2000)
+    best = state if rival == "a clone" else 1 + 0 * state
+    action = np.where(rng.random(2000) < 0.8, best, 1 - best)
+    learned = orl.learn(bandit(action, rng.normal(action == best), state), 1, method=Misled())
+    assert learned.rival.startswith(rival)
     assert learned.rival in learned.verdict
-    assert world.worth(learned.policy) > world.worth(plan) + 1
+    assert covers(learned.estimate, 0.8 if rival == "a clone" else 1)
+
+
+def test_an_effect_that_shows_only_much_later_is_planned_for():
+    world, log, _ = drawn(worlds.fatigue)
+    constant = max(world.worth(torch.eye(2).double()[[a] * 2].expand(24, 2, 2)) for a in (0, 1))
+    assert world.worth(orl.learners.Cautious().policy(log, 24)) > constant
 
 
 def hidden_cause(seed, score=False):
@@ -196,3 +210,31 @@ def test_steps_past_the_log_are_unsupported_if_steps_differ():
     short, long = (orl.learn(log, horizon).estimate for horizon in (4, 6))
     assert long.support.unseen == pytest.approx(1 / 3)
     assert long.upper - long.lower > 5 * (short.upper - short.lower)
+
+
+@pytest.mark.parametrize("rule", ["total", "stay if it paid"])
+def test_a_logger_that_reacts_to_rewards_is_allowed_for(rule):
+    """A lasting type shifts the rewards, and the logger sees it in them. Actions do nothing."""
+    rng, count = np.random.default_rng(0), 20_000
+    rewards = rng.choice([-1.0, 1.0], (count, 1)) + rng.normal(size=(count, 3))
+    actions = rng.integers(2, size=(count, 3))
+    for step in (1, 2):
+        paid, stay = rewards[:, step - 1] > 0.3, actions[:, step - 1] == 1
+        likely = rewards[:, :step].sum(1) < 0.7 if rule == "total" else paid == stay
+        actions[:, step] = rng.random(count) < np.where(likely, 0.8, 0.2)
+    zeros = np.zeros(3 * count)
+    log = orl.Log(np.arange(3 * count) // 3, zeros, actions.ravel(), zeros, rewards.ravel())
+    for action in (0, 1):
+        found = orl.estimate(log, np.eye(2)[[action]], 3)
+        assert -0.5 < found.lower < 0 < found.upper < 0.5
+
+
+def test_episodes_that_enter_late_do_not_blur_the_steps():
+    world, log, target = drawn(worlds.heavy_tails)
+    late = log.select(log.step >= 2 * (log.episode % 3 == 0))
+    found = orl.estimate(late, target, 4)
+    assert "500 episodes start after the log's first step, and are left out" in found.diagnosis
+    assert covers(found, world.worth(target))
+    calendar = orl.estimate(changed(log, step=log.step + log.episode % 50), target, 4)
+    assert calendar.value == orl.estimate(log, target, 4).value
+    assert "from their own first rows" in calendar.diagnosis

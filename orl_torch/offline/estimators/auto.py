@@ -15,6 +15,9 @@ MIN_EFFECTIVE_SIZE = 25.0
 """Once the weights have died, a small standard error proves nothing."""
 WORTH_PAYING = 1.25
 """How much wider an interval may be if it needs no Markov state."""
+MAX_WINDOW = 32
+SECOND_ORDER = 0.3
+"""The share by which a first-order allowance for older actions may itself be off."""
 DISAGREEMENT = 3.0
 """Standard errors by which two estimates must differ to refute the one that assumes more."""
 
@@ -49,16 +52,24 @@ def _width(scored: Scored) -> float:
 
 def _last_steps(found: Residuals) -> Scored:
     """With the longest window of k steps that is open, widened by the change since k / 2."""
-    marginal, scored = weights.marginals(found), list[Scored]()
-    shortest = weights.normalised(found, marginal).rows
-    for k, raw in enumerate(weights.windows(found, marginal), 1):
+    marginal, windows = weights.marginals(found), list[weights.Weights]()
+    for raw in weights.windows(found, marginal):
         window = weights.normalised(found, raw)
-        if scored and window.effective_size < MIN_EFFECTIVE_SIZE:
+        if windows and window.effective_size < MIN_EFFECTIVE_SIZE:
             break
-        window = window._replace(rows=window.rows + shortest * _earlier_excess(found, k))
-        scored.append(weights.doubly_robust(found, window, "last_k_dr")._replace(memory=k))
-    change = abs(scored[-1].value - scored[math.ceil(len(scored) / 2) - 1].value)
-    return scored[-1].widened(change, change)
+        windows.append(window)
+        if len(windows) == MAX_WINDOW:
+            break
+
+    def scored(k: int, older: bool = True) -> Scored:
+        rows = windows[k - 1].rows + older * windows[0].rows * _earlier_excess(found, k)
+        return weights.doubly_robust(found, windows[k - 1]._replace(rows=rows), "last_k_dr")
+
+    best = scored(k := len(windows))
+    older = best.minus(scored(k, older=False))._replace(floor=0.0)
+    doubt = abs(best.value - scored(math.ceil(k / 2)).value)
+    doubt += SECOND_ORDER * max(0.0, abs(older.value) - older.standard_error())
+    return best.widened(doubt, doubt)._replace(memory=k)
 
 
 def _earlier_excess(found: Residuals, k: int) -> Tensor:

@@ -33,7 +33,7 @@ class Inflation(NamedTuple):
     @classmethod
     def of(cls, scored: Scored) -> "Inflation":
         return (
-            cls(1.5, 2.0, 3.0)
+            cls(1.5, 1.85, 3.0)
             if scored.estimator in ("pooled_dr", "direct")
             else cls(1.2, 1.7, 2.2)
         )

@@ -23,6 +23,9 @@ class LookAhead:
         self.table = table
         # Entry j of a row: its weighted residuals over j + 1 steps, under the plan.
         self._onward = table.paid.new_zeros(_depth(table), len(table.paid) + 1)
+        self._rest = torch.zeros_like(
+            self._onward[0]
+        )  # all its residuals from there on, unweighted
 
     def backup(self, step: int, later: Tensor) -> tuple[Tensor, Tensor]:
         """As `Table.backup`. The late effects are first taken to be like the next steps'."""
@@ -30,12 +33,15 @@ class LookAhead:
         if step == table.task.horizon - 1:
             return q, variance
         nearby = range(step, min(step + SHARED_STEPS, table.task.horizon - 1))
-        late = torch.zeros_like(q)
-        for rows in (torch.cat([table.rows_at(h) for h in nearby]), table.rows_at(step)):
-            effects = table.task.discount * self._onward[-1, rows + 1]
-            more, doubt = table.departure(rows, effects - late.flatten()[table.episodes.pair[rows]])
-            late, variance = late + more, variance + doubt
-        return q + late, variance
+        shared = torch.cat([table.rows_at(h) for h in nearby])
+        for effects in (self._near, self._far):
+            late = torch.zeros_like(q)
+            for rows in (shared, table.rows_at(step)):
+                left = effects(rows) - late.flatten()[table.episodes.pair[rows]]
+                more, doubt = table.departure(rows, left)
+                late, variance = late + more, variance + doubt
+            q = q + late
+        return q, variance
 
     def record(self, step: int, later: Tensor, q: Tensor, policy: Tensor) -> None:
         """Note the step's residuals, given its values `q` and its `policy` [S, A]."""
@@ -45,6 +51,19 @@ class LookAhead:
         error = table.targets(rows, later) - q.flatten()[pair]
         beyond = pad(self._onward[:-1, rows + 1], (0, 0, 1, 0))
         self._onward[:, rows] = ratio * (error + table.task.discount * beyond)
+        self._rest[rows] = episodes.follows[rows] * (
+            error + table.task.discount * self._rest[rows + 1]
+        )
+
+    def _near(self, rows: Tensor) -> Tensor:
+        return self.table.task.discount * self._onward[-1, rows + 1]
+
+    def _far(self, rows: Tensor) -> Tensor:
+        """Past the depth that weights can afford, the residuals count as they were logged."""
+        episode, lag = self.table.episodes.episode, len(self._onward) + 1
+        there = (rows + lag).clamp(max=len(episode) - 1)
+        same = (episode[there] == episode[rows]) & (there == rows + lag)
+        return self.table.task.discount**lag * self._rest[there] * same
 
 
 def _depth(table: Table) -> int:
