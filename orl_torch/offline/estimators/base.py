@@ -32,11 +32,10 @@ class Inflation(NamedTuple):
 
     @classmethod
     def of(cls, scored: Scored) -> "Inflation":
-        return (
-            cls(1.5, 1.85, 3.0)
-            if scored.estimator in ("pooled_dr", "direct")
-            else cls(1.2, 1.7, 2.2)
-        )
+        if scored.estimator not in ("pooled_dr", "direct"):
+            return cls(1.2, 1.7, 3.0)
+        thin = 4 / max(scored.effective_size, 10)
+        return cls(1.5, 1.8 + thin, 3.0 + thin)
 
 
 @runtime_checkable
