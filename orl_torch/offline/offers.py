@@ -12,6 +12,8 @@ SURPRISE = 3.5
 """In nats for one absence, and in standard deviations for a count of them."""
 FEW = 1.5
 """Expected rows, below which an absence says nothing."""
+RARE = 0.25
+"""Of an even share. A rarer action is absent from most states whether it was on offer or not."""
 CHANGE_OF_HABIT = 10
 """The factor by which a logger may use an action less at some step, though it is on offer."""
 
@@ -82,7 +84,8 @@ class Offers:
     def permitted(self, allowed: Tensor | None, generalise: bool = False) -> Tensor:
         """What a plan may take [H, S, A]. Where that leaves nothing, the rule is eased in turn."""
         shown, current = self.seen & ~self.doubtful, self.shares > 0
-        shown |= self.missed & self._used & generalise
+        common = self.episodes.visits.sum(0) >= RARE * self.episodes.visits.sum(0).mean()
+        shown |= self.missed & self._used & common & generalise
         options = shown, self.seen & ~self.withheld, current, self.seen, True
         permitted = torch.zeros_like(shown)
         for option in options:
