@@ -25,7 +25,7 @@ eps_opt: null        # the local class's radius; null is the papers' limit
 budget: 1.0e+10      # operations for each search
 
 # With log=
-log: null
+log: null            # a file or a folder, or [a.csv,b.csv]
 columns:             # the file's own column names
   episode: null
   step: null
@@ -39,7 +39,10 @@ columns:             # the file's own column names
   group: null        # such as the person, if one has several episodes
 ends: null           # terminated or truncated: what a last row means if nothing else says
 terminal_states: []
-spellings: null      # merge or keep, for labels like Wait and wait
+spellings: null      # merge or keep, for labels like Wait and wait, or 1 and 1.0
+order: null          # rows or steps: what gives the order, where the two could disagree
+reused_ids: null     # split or join: whether an id that comes back is a new episode
+sheet: null          # of a workbook; or [first,second]
 target: null         # a policy to value: [task], [step], state, action, [probability]
 allowed: null        # a table of the actions that may be taken: [step], state, action, [allowed]
 learner: auto        # cautious, lcb, spibb, cloning, or plugin to plan in the fitted model
@@ -65,9 +68,9 @@ hydra:
   job:
     chdir: false
   run:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: runs/${oc.env:ORL_RUN_NAME,${now:%Y-%m-%d_%H-%M-%S_%f}}
   sweep:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: runs/${oc.env:ORL_RUN_NAME,${now:%Y-%m-%d_%H-%M-%S_%f}}
     subdir: ${hydra.job.num}
   help:
     template: |

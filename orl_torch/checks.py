@@ -11,6 +11,7 @@ from torch import Tensor
 
 MAX_NUMBERS = 2**28
 """The largest array that is built from a size setting or a file: 2 GiB of float64."""
+MAX_HORIZON = 2**24
 
 
 class InputError(ValueError):
@@ -99,6 +100,18 @@ def check_count(name: str, value: Any, lowest: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
         raise InputError(f"{name} must be a whole number of at least {lowest}, not {value!r}")
     return int(value)
+
+
+def check_horizon(value: Any) -> int:
+    """`value` as a number of steps that a plan can be made for."""
+    if value is None:
+        raise InputError(
+            "horizon is missing: every MDP here is finite. For a discounted problem without end, "
+            "pass one at which discount ** horizon is negligible"
+        )
+    if (horizon := check_count("horizon", value)) > MAX_HORIZON:
+        raise InputError(f"a horizon of {horizon:,} is past the limit of {MAX_HORIZON:,} steps")
+    return horizon
 
 
 def check_range(name: str, value: Any, low: float, high: float = math.inf) -> float:

@@ -13,46 +13,51 @@ from orl_torch.checks import (
     as_floats,
     as_tensor,
     broadcast,
-    check_count,
     check_entries,
+    check_horizon,
     check_range,
     check_sums,
     refuse,
     sum_tolerance,
 )
-from orl_torch.kernels import Kernel, SparseKernel, as_kernel
+from orl_torch.kernels import DenseKernel, Kernel, as_kernel
+from orl_torch.kernels.changes import Originals, versions
+from orl_torch.kernels.convert import expected, without_rows
 
 
 class MDP:
     """An MDP with S states, A actions and `horizon` steps. T is 1 or the horizon.
 
     Args:
-        transitions: a `Kernel`, a dense [S, A, S] or [..., T, S, A, S], or a sparse [S*A, S].
+        transitions: a `Kernel`, a dense [S, A, S] or [..., T, S, A, S], a sparse [S*A, S],
+            or a list with one sparse [S, S] for each action.
             An array's allowed, non-terminal rows sum to one; a `Kernel` may lose mass.
-        rewards: [S, A] or [..., T, S, A]; None if `transition_rewards` is given.
+        rewards: [S, A] or [..., T, S, A]; None if `transition_rewards` is given. Minus
+            infinity marks an action that is not allowed.
         initial: start distribution [..., S]; uniform if omitted.
         allowed: bool [S, A] or [..., T, S, A]; every action if omitted.
-        terminal: bool [S]. Entering such a state ends the episode, so it is worth zero.
+        terminal: bool [S]. Entering such a state ends the episode.
         transition_rewards: r(s, a, s') in the kernel's shape or [S, A, S], on top of `rewards`.
         per_step: says that a lone leading axis of rewards or transitions holds steps.
+        terminal_values: [..., S], paid on ending in a terminal state or at the horizon; else zero.
 
-    The attribute `rewards` holds the expected reward of each pair, and `leak` a bound on how far
-    from one a row in use sums.
+    The rows of masked pairs and of terminal states may hold anything finite, or NaN.
     """
 
     def __init__(
         self,
         transitions: Any,
         rewards: Any,
-        horizon: int,
+        horizon: int | None = None,
         initial: Any = None,
         discount: float = 1.0,
         allowed: Any = None,
         terminal: Any = None,
         transition_rewards: Any = None,
         per_step: bool = False,
+        terminal_values: Any = None,
     ) -> None:
-        self.horizon = check_count("horizon", horizon)
+        self.horizon = check_horizon(horizon)
         self.discount = check_range("discount", discount, 0, 1)
         kernel = as_kernel(transitions)
         rewards = None if rewards is None else as_tensor("rewards", rewards)
@@ -61,9 +66,35 @@ class MDP:
         self.terminal = self._terminal(terminal)
         self.allowed, self.has_mask = self._allowed(allowed), allowed is not None
         self.initial = self._initial(initial)
-        self._set_rewards(rewards, transition_rewards, per_step)
-        self._check_kernel(kernel, may_lose_mass=isinstance(transitions, Kernel))
+        self._originals = Originals()
+        self._set_rewards(rewards, transition_rewards, per_step, terminal_values)
+        if (
+            clean := without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
+        ) is not kernel:
+            self.kernel = _promote(clean, rewards)
+        self._check_kernel(clean, may_lose_mass=isinstance(transitions, Kernel))
+        self._watch("transitions", transitions, self.kernel)
+        self._watch("allowed", allowed, self.allowed)
+        self._watch("initial", initial, self.initial)
         self.kernel.prepare()
+
+    @property
+    def rewards(self) -> Tensor:
+        """Each pair's expected reward, with what its next state pays: [S, A] or [..., T, S, A]."""
+        total = self.pair_rewards
+        if self.transition_rewards is not None:
+            total = total + self._on_transitions(self.transition_rewards)
+        if self.terminal_values is None:
+            return total
+        values = self.discount * self.terminal_values.unsqueeze(-2)
+        last = torch.arange(self.horizon, device=self.device).view(-1, 1, 1) == self.horizon - 1
+        at_horizon = last * self.kernel.expect(values * ~self.terminal)
+        return total + self.kernel.expect(values * self.terminal) + at_horizon
+
+    @property
+    def leak(self) -> float:
+        """A bound on how far from one a row in use sums."""
+        return self._leak if versions(self.kernel.tensors) == self._checked else 1.0
 
     @property
     def states(self) -> int:
@@ -91,10 +122,25 @@ class MDP:
         """The axes before T, broadcast over everything that has them."""
         return broadcast(
             transitions=self.kernel.shape[:-4],
-            rewards=self.rewards.shape[:-3],
+            rewards=self.pair_rewards.shape[:-3],
+            terminal_values=() if self.terminal_values is None else self.terminal_values.shape[:-1],
             allowed=self.allowed.shape[:-3],
             initial=self.initial.shape[:-1],
         )
+
+    def settled(self) -> "MDP":
+        """As it stands now, with one table of rewards. Q is the same, but ending is worth zero."""
+        self._originals.check()
+        self.kernel.prepare()
+        if self.transition_rewards is None and self.terminal_values is None:
+            return self
+        other = copy.copy(self)
+        other.pair_rewards, other.transition_rewards, other.terminal_values = (
+            self.rewards,
+            None,
+            None,
+        )
+        return other
 
     def with_rewards(self, rewards: Any, per_step: bool = False) -> "MDP":
         """The same dynamics with `rewards`, [S, A] or [..., T, S, A], in place of all others."""
@@ -116,16 +162,23 @@ class MDP:
         return other
 
     def to(
-        self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+        self,
+        device: torch.device | str | torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "MDP":
         """The MDP on another device or in another floating-point dtype."""
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
         other = copy.copy(self)
-        other.leak = self.leak if dtype in (None, torch.float64) else 1.0
         for name, value in vars(self).items():
             if isinstance(value, Tensor) and not value.is_floating_point():
                 setattr(other, name, value.to(device=device))
             elif isinstance(value, Tensor | Kernel):
                 setattr(other, name, value.to(device=device, dtype=dtype))
+        other._leak = self.leak if dtype in (None, torch.float64) else 1.0
+        other._checked = versions(other.kernel.tensors)
+        if (other.device, other.dtype) != (self.device, self.dtype):
+            other._expected = {}
         return other
 
     def as_policy(self, policy: Any) -> Tensor:
@@ -141,6 +194,17 @@ class MDP:
         masked = ~self.allowed & ~self.terminal.unsqueeze(-1)
         refuse((given > 0) & masked, "policy", "gives weight to a masked action", given)
         return given.to(self.dtype)
+
+    def __copy__(self) -> "MDP":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_leak": self.leak, "_expected": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _checked=versions(state["kernel"].tensors))
 
     def __repr__(self) -> str:
         return f"MDP({self.kernel}, horizon={self.horizon}, discount={self.discount})"
@@ -189,20 +253,65 @@ class MDP:
         check_sums("initial", given.sum(-1))
         return given.to(self.device, self.dtype)
 
-    def _set_rewards(self, rewards: Any, on_transitions: Any, per_step: bool) -> None:
-        if rewards is None and on_transitions is None:
+    def _set_rewards(
+        self, rewards: Any, on_transitions: Any, per_step: bool, at_end: Any = None
+    ) -> None:
+        if rewards is None and on_transitions is None and at_end is None:
             raise InputError("rewards is None, so transition_rewards must be given")
         if rewards is None:
             rewards = torch.zeros(self.states, self.actions)
         self.pair_rewards = as_tensor("rewards", rewards).to(self.device, self.dtype)
         self._check_pairs("rewards", self.pair_rewards, per_step)
-        check_entries("rewards", self.pair_rewards, signed=True)
-        self.rewards = self.pair_rewards
-        self.transition_rewards: Kernel | None = None
+        self.terminal_values = None if at_end is None else self._terminal_values(at_end)
         self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
-        if on_transitions is not None:
-            self.transition_rewards = self._transition_rewards(on_transitions)
-            self.rewards = self.rewards + _expected(self.kernel, self.transition_rewards)
+        if not self.pair_rewards.is_meta and not self.pair_rewards.isfinite().all():
+            self._mask_unavailable()
+        self.transition_rewards = (
+            None if on_transitions is None else self._transition_rewards(on_transitions)
+        )
+        self._expected: dict[tuple[int, ...], Tensor] = {}
+        self._watch("rewards", rewards, self.pair_rewards)
+        self._watch("transition_rewards", on_transitions, self.transition_rewards)
+        self._watch("terminal_values", at_end, self.terminal_values)
+
+    def _mask_unavailable(self) -> None:
+        """Minus infinity masks its action, and a masked pair's reward may be NaN."""
+        if (unavailable := self.pair_rewards == -torch.inf).any():
+            self.allowed, self.has_mask = self._allowed(self.allowed & ~unavailable), True
+        ignored = self._unused(unavailable.shape, self.device) & ~self.pair_rewards.isfinite()
+        self.pair_rewards = self.pair_rewards.masked_fill(ignored, 0)
+        check_entries("rewards", self.pair_rewards, signed=True)
+
+    def _unused(self, shape: torch.Size, device: torch.device) -> Tensor:
+        """The pairs of a table of this `shape` that are live at none of its steps."""
+        if self.device.type == "meta" or not (self.has_mask or self.terminal.any()):
+            return torch.zeros((), dtype=torch.bool)
+        whole = torch.broadcast_shapes(shape, self.allowed.shape)
+        return (self.live.expand(whole).sum_to_size(shape) == 0).to(device)
+
+    def _on_transitions(self, pay: Kernel) -> Tensor:
+        """Kept while nothing changes, unless NumPy may share a table or autograd needs it."""
+        tensors = (*self.kernel.tensors, *pay.tensors)
+        if trained := any(x.requires_grad for x in tensors):
+            pay.prepare()  # refuses a stale copy
+        if trained or DenseKernel in (type(self.kernel), type(pay)):
+            return expected(self.kernel, pay)
+        if (version := versions(tensors)) not in self._expected:
+            self._expected = {version: expected(self.kernel, pay)}
+        return self._expected[version]
+
+    def _watch(self, name: str, given: Any, held: Kernel | Tensor | None) -> None:
+        sources, kept = (x.tensors if isinstance(x, Kernel) else [x] for x in (given, held))
+        self._originals = self._originals.including(name, sources, kept)
+
+    def _terminal_values(self, given: Any) -> Tensor:
+        values = as_floats("terminal_values", given).to(self.device, self.dtype)
+        if values.shape[-1:] != (self.states,):
+            raise InputError(
+                f"terminal_values must be [..., {self.states}], not {list(values.shape)}"
+            )
+        check_entries("terminal_values", values, signed=True)
+        return values
 
     def _transition_rewards(self, given: Any) -> Kernel:
         table = as_kernel(given, "transition_rewards").to(self.device, self.dtype)
@@ -211,6 +320,7 @@ class MDP:
                 f"transition_rewards must have the kernel's shape, {list(self.kernel.shape)}, "
                 f"not {list(table.shape)}"
             )
+        table = without_rows(table, self._unused(table.shape[:-1], self.device))
         table.check("transition_rewards", signed=True)
         return table
 
@@ -219,7 +329,8 @@ class MDP:
         kernel.check("transitions")
         mass = kernel.mass().to(self.device)
         exact = mass.dtype == torch.float64 and not mass.is_meta
-        self.leak = float(((mass - 1).abs() * self.live).max()) if exact else 1.0
+        self._checked = versions(self.kernel.tensors)
+        self._leak = float(((mass - 1).abs() * self.live).max()) if exact else 1.0
         if may_lose_mass:
             excess = mass > 1 + sum_tolerance(mass.dtype)
             refuse(excess & self.live, "transitions", "sums to more than one", mass)
@@ -233,16 +344,3 @@ def _promote(kernel: Kernel, rewards: Tensor | None) -> Kernel:
         return kernel
     dtype = torch.promote_types(kernel.dtype, rewards.dtype)
     return kernel.to(rewards.device if kernel.device.type == "cpu" else None, dtype)
-
-
-def _expected(kernel: Kernel, pay: Kernel) -> Tensor:
-    """The sum over next states of `kernel * pay`, at the entries of a sparse one if any."""
-    for sparse, other in ((kernel, pay), (pay, kernel)):
-        if isinstance(sparse, SparseKernel):
-            lead = kernel.shape[: -len(sparse.shape)]
-            blocks = torch.arange(lead.numel(), device=kernel.device).unsqueeze(-1)
-            index = (*(torch.unravel_index(blocks, lead) if lead else ()), *sparse.index)
-            products = sparse.values * other.entries(*index)
-            keys = blocks * sparse.shape.numel() + sparse.keys
-            return SparseKernel(keys.flatten(), products.flatten(), kernel.shape).mass()
-    return (kernel.to_dense() * pay.to_dense()).sum(-1)

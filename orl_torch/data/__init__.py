@@ -6,6 +6,7 @@ from orl_torch.data.labels import Labels
 from orl_torch.data.log import NO_STATE, Log
 from orl_torch.data.reading.features import read_features
 from orl_torch.data.reading.logs import read_log
+from orl_torch.data.reading.mdps import read_mdp
 from orl_torch.data.reading.pairs import (
     PairTable,
     read_allowed,
@@ -26,6 +27,7 @@ __all__ = [
     "read_allowed",
     "read_features",
     "read_log",
+    "read_mdp",
     "read_policy",
     "read_rewards",
     "sample",

@@ -58,7 +58,7 @@ class Counts(NamedTuple):
 
 def count(log: Log, per_step: bool = False) -> Counts:
     """Count `log`, over all steps together or for each step."""
-    terminal = _terminal_states(log)
+    terminal = terminal_states(log)
     *index, times = tally(log, terminal, per_step)
     shape, keys = _pair_keys(log, per_step)
     keys, slot, visits = keys.unique(return_inverse=True, return_counts=True)
@@ -109,7 +109,8 @@ def _pair_keys(log: Log, per_step: bool) -> tuple[tuple[int, ...], Tensor]:
     return shape, ravel((step, log.state, log.action), shape)
 
 
-def _terminal_states(log: Log) -> Tensor:
+def terminal_states(log: Log) -> Tensor:
+    """The states [S] that only terminating rows enter and no row leaves."""
     shown = log.next_state != NO_STATE
     terminal = log.terminated.new_zeros(len(log.state_labels))
     terminal[log.next_state[shown & log.terminated]] = True

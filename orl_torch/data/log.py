@@ -1,7 +1,7 @@
 """A log of decisions, one row a step."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +12,13 @@ from orl_torch.checks import (
     as_flags,
     as_floats,
     as_indices,
+    check_choice,
     check_entries,
     first_true,
     refuse,
 )
 from orl_torch.data.labels import Labels, as_labels, positions
+from orl_torch.data.spellings import lookalikes
 
 NO_STATE = -1
 """The next state of a row that ended, or was cut short, without showing one."""
@@ -75,6 +77,29 @@ class Log:
         refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
         self.propensity = None if propensity is None else self._propensity(propensity)
         self.group = None if group is None else self._group(group)
+
+    @classmethod
+    def concat(cls, logs: Sequence["Log"], spellings: str | None = None) -> "Log":
+        """One log of several. Labels are matched by name, and episodes stay apart.
+
+        `spellings` is "merge" or "keep", for labels that differ only as 1 and 1.0 or No and no.
+        """
+        check_choice("spellings", spellings or "keep", ("merge", "keep"))
+        if not logs or not all(isinstance(log, Log) for log in logs):
+            raise InputError("concat needs a list of at least one Log")
+        states, moved_states = _united("state", [log.state_labels for log in logs], spellings)
+        actions, moved_actions = _united("action", [log.action_labels for log in logs], spellings)
+        parts, before = [], 0
+        for log, to_state, to_action in zip(logs, moved_states, moved_actions, strict=True):
+            own = {k: x for k, x in vars(log.to("cpu")).items() if isinstance(x, Tensor)}
+            own |= {name: to_state[own[name]] for name in ("state", "next_state")}
+            own |= {"action": to_action[own["action"]], "episode": before + log.episode_index.cpu()}
+            parts.append(own)
+            before += log.episodes
+            if odd := own.keys() ^ parts[0].keys():
+                raise InputError(f"only some of the logs have a {min(odd)}")
+        columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return cls(**columns, state_labels=states, action_labels=actions).to(logs[0].state.device)
 
     def __len__(self) -> int:
         return len(self.state)
@@ -206,6 +231,24 @@ def _labels(name: str, given: Any, column: Tensor, **others: Tensor) -> Labels:
     for label, indices in columns.items():
         refuse(indices >= len(labels), label, f"is not one of {len(labels)} {name}s", indices)
     return labels
+
+
+def _united(name: str, each: list[Labels], spellings: str | None) -> tuple[Labels, list[Tensor]]:
+    """All the labels, and where each log's stand among them, with `NO_STATE` last."""
+    names = list(dict.fromkeys(str(label) for labels in each for label in labels))
+    alike = {names[later]: names[first] for later, first in lookalikes(names).items()}
+    apart = [set(map(str, labels)) for labels in each] if alike else []
+    for later, first in alike.items():
+        if spellings is None and not any({later, first} <= own for own in apart):
+            raise InputError(
+                f"{name} {later!r} may mean {first!r}: pass spellings='merge' or spellings='keep'"
+            )
+    merged = alike if spellings == "merge" else {}
+    united: Labels = tuple(label for label in names if label not in merged)
+    if all(isinstance(labels, range) for labels in each):
+        united = range(len(names))
+    places = (positions((merged.get(str(x), x) for x in labels), united) for labels in each)
+    return united, [torch.cat([own, torch.tensor([NO_STATE])]) for own in places]
 
 
 def _reindex(name: str, column: Tensor, old: Labels, new: Labels) -> Tensor:

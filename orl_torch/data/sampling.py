@@ -85,6 +85,7 @@ class _Simulator:
     def __init__(self, mdp: MDP, seed: int) -> None:
         if mdp.batch_shape:
             raise InputError(f"sampling needs one MDP, not a batch {list(mdp.batch_shape)}")
+        mdp.settled()  # refuses a stale copy
         self.mdp = mdp
         self.generator = torch.Generator(mdp.device).manual_seed(check_count("seed", seed, 0))
 
@@ -106,6 +107,9 @@ class _Simulator:
         if mdp.transition_rewards is not None:
             paid = mdp.transition_rewards.entries(steps, state, action, next_state.clamp(min=0))
             reward = reward + paid.masked_fill(lost, 0)
+        if mdp.terminal_values is not None:
+            ends = ~lost & (mdp.terminal[next_state] | (step == mdp.horizon - 1))
+            reward = reward + mdp.discount * mdp.terminal_values[next_state] * ends
         return {
             "step": steps,
             "state": state,

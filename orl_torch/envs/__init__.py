@@ -9,12 +9,14 @@ from orl_torch.envs.npz import from_npz
 from orl_torch.envs.random import random_mdp
 from orl_torch.envs.river import riverswim
 from orl_torch.envs.sepsis import icu_sepsis
+from orl_torch.envs.table import from_table
 from orl_torch.envs.two_states import two_state
 
 __all__ = [
     "Environment",
     "anchor_mdp",
     "from_npz",
+    "from_table",
     "gridworld",
     "gymnasium_table",
     "hard_coverage",

@@ -21,6 +21,7 @@ class Environment:
         behavior: its own logging policy [S, A].
         features: what is observed of each state [S, d].
         weights, anchors: its true anchor weights [S, A, K] and anchor pairs [K, 2].
+        state_labels, action_labels: their names.
     """
 
     mdp: MDP
@@ -28,6 +29,8 @@ class Environment:
     features: Tensor | None = None
     weights: Tensor | None = None
     anchors: Tensor | None = None
+    state_labels: tuple[str, ...] | None = None
+    action_labels: tuple[str, ...] | None = None
 
 
 def logging_policy(env: Environment, kind: str = "auto", epsilon: float = 0.3) -> Tensor:

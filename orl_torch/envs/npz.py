@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from orl_torch.checks import InputError, as_floats, check_choice
+from orl_torch.checks import MAX_NUMBERS, InputError, as_floats, check_choice, check_size
 from orl_torch.envs.environment import Environment
 from orl_torch.mdp import MDP
 
-ARRAYS = ("transitions", "rewards", "initial", "allowed", "terminal", "transition_rewards")
+ARRAYS = (
+    "transitions",
+    "rewards",
+    "initial",
+    "allowed",
+    "terminal",
+    "transition_rewards",
+    "terminal_values",
+)
 SCALARS = ("horizon", "discount", "per_step")
 EXTRAS = ("behavior", "features")
 
@@ -27,12 +35,14 @@ def from_npz(path: str | Path, horizon: int | None = None) -> Environment:
         for key in ("transitions", "horizon"):
             if key not in stored:
                 raise InputError(f"{key} is missing")
-        return Environment(MDP(**stored), **extras)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        return Environment(MDP(**stored), extras.get("behavior"), extras.get("features"))
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _read(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as packed:
+        check_size("the archive", 8 * MAX_NUMBERS, bytes=sum(x.file_size for x in packed.filelist))
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         for key in archive:
             check_choice("each key", key, (*ARRAYS, *SCALARS, *EXTRAS))

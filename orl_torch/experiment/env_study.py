@@ -12,7 +12,7 @@ from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import PairTable, read_rewards, sample
 from orl_torch.envs import Environment, logging_policy
 from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Refit, Study
+from orl_torch.experiment.study import Refit, Study, unpaid_rewards
 from orl_torch.mdp import MDP
 from orl_torch.models import TransitionModel
 from orl_torch.planning import evaluate, plan
@@ -34,7 +34,10 @@ class EnvStudy(Study):
             Environment(true, env.behavior), settings.behavior, settings.epsilon
         )
         # Drawn before the move, so that a seed gives the same log on every device.
-        self.log = sample(true, behavior, settings.episodes, settings.seed)
+        log = sample(true, behavior, settings.episodes, settings.seed)
+        self.log = log.relabel(
+            env.state_labels or log.state_labels, env.action_labels or log.action_labels
+        )
         self.true = true.to(device, torch.float64)
         self.discount, self.features, self.weights = true.discount, env.features, env.weights
         self.read_features(settings)
@@ -76,7 +79,7 @@ class EnvStudy(Study):
         try:
             distance = metrics.total_variation(self.true, fitted)
         except InputError as too_large:
-            self.notes = (*EnvStudy.notes, f"No fit/mean_tv: {too_large}.")
+            self.notes = tuple(dict.fromkeys((*self.notes, f"No fit/mean_tv: {too_large}.")))
             return None
         return torch.where(self.true.live, distance, math.nan)
 
@@ -92,6 +95,7 @@ class EnvStudy(Study):
             terminal=true.terminal,
             transition_rewards=None if estimate else true.transition_rewards,
             per_step=True,
+            terminal_values=None if estimate else true.terminal_values,
         )
 
     def _eps_opt(self, model: TransitionModel) -> float:
@@ -102,9 +106,12 @@ class EnvStudy(Study):
     def _tasks(self) -> PairTable:
         settings, true = self.settings, self.true
         if settings.rewards is not None:
-            labels = range(true.states), range(true.actions)
+            labels = self.log.state_labels, self.log.action_labels
             needed = true.live.cpu()
             table = read_rewards(settings.rewards, *labels, self.horizon, needed, settings.encoding)
+            self.notes += unpaid_rewards(
+                settings.rewards, table.values, true.terminal.cpu(), labels[0]
+            )
             return table._replace(values=table.values.nan_to_num(0))
         tasks = check_count("tasks", settings.tasks)
         check_size("the rewards", tasks=tasks, states=true.states, actions=true.actions)

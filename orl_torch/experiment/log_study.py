@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_choice, check_count, check_range, first_true
+from orl_torch.checks import InputError, check_choice, check_horizon, check_range, first_true
 from orl_torch.data import Log, PairTable, count, read_allowed, read_log, read_policy, read_rewards
+from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.results import REPORT_FILE
 from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Refit, Study
+from orl_torch.experiment.study import Refit, Study, unpaid_rewards
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimate, Learned, estimate, learn
 from orl_torch.offline.estimators import ESTIMATORS
@@ -22,13 +23,16 @@ from orl_torch.offline.task import check_plan_size, check_reward_range
 
 
 class LogStudy(Study):
-    def __init__(self, path: str, settings: Settings) -> None:
-        self.path, self.settings = path, settings
+    def __init__(self, path: Any, settings: Settings) -> None:
+        self.paths, self.settings = list(parts(_names(path))), settings
         columns = {role: _names(name) for role, name in asdict(settings.columns).items() if name}
         options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
-        self.log = log = read_log(path, columns, *options)
+        sheets = () if settings.sheet is None else _names(settings.sheet)
+        self.log = log = read_log(
+            self.paths, columns, *options, settings.order, settings.reused_ids, sheets
+        )
         horizon = log.horizon if settings.horizon is None else settings.horizon
-        self.horizon = check_count("horizon", horizon)
+        self.horizon = check_horizon(horizon)
         self.discount = check_range(
             "discount", 1 if settings.discount is None else settings.discount, 0, 1
         )
@@ -42,9 +46,7 @@ class LogStudy(Study):
         self.labels = log.state_labels, log.action_labels
         self.seen = log.pair_counts() > 0
         self.acted_in = self.seen.any(-1, keepdim=True)
-        self.notes = tuple(
-            f"{k}: {v}." for k, v in log.reading.items() if k not in ("Form", "Rows read")
-        )
+        self.notes = tuple(f"{fact}: {text}." for fact, text in log.reading.items())
         self.rewards, self.tasks = self._read_tasks(settings.rewards)
         self.target = self._read_target(settings.target)
         self.allowed = None
@@ -54,7 +56,8 @@ class LogStudy(Study):
 
     def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
         if self.rewards is None and self.log.reward is None:
-            self.notes = ("No policy: the log has no rewards. Pass rewards= or columns.reward=.",)
+            advice = "No policy: the log has no rewards. Pass rewards= or columns.reward=.\n"
+            self.notes = (advice, *self.notes)
             return {}
         method, options = self._method(model, refit), self._options()
         learned = learn(
@@ -71,7 +74,7 @@ class LogStudy(Study):
         ]
         write_report(
             folder / REPORT_FILE,
-            Path(self.path).name,
+            ", ".join(Path(path).name for path in self.paths),
             self.log,
             self.horizon,
             self.discount,
@@ -123,14 +126,10 @@ class LogStudy(Study):
         )
         check_plan_size(self.log, self.horizon, len(values))
         ended = count(self.log).terminal
-        if (ignored := values[:, :, ended].nan_to_num(0).flatten(1).any(1)).any():
-            cause = "a reward in a terminal state is never paid, since entering it ends the episode"
-            if (ignored & ~values[:, :, ~ended].nan_to_num(0).flatten(1).any(1)).any():
-                raise InputError(f"{path}: {cause}. Put outcome rewards in the log's reward column")
-            self.notes += (f"In {path}, {cause}.",)
+        self.notes += unpaid_rewards(path, values, ended, self.labels[0])
         # A pair that neither file shows must not attract the plan.
         worst = values.nan_to_num(torch.inf).amin((1, 2, 3), keepdim=True)
-        return torch.where(values.isnan(), worst, values), tasks
+        return torch.where(values.isnan(), worst, values).masked_fill(ended.unsqueeze(-1), 0), tasks
 
     def _read_target(self, path: str | None) -> PairTable | None:
         if path is None:

@@ -48,11 +48,14 @@ class Settings:
     tasks: int
     eps_opt: float | None
     budget: float
-    log: str | None
+    log: Any
     columns: Columns
     ends: str | None
     terminal_states: list[str]
     spellings: str | None
+    order: str | None
+    reused_ids: str | None
+    sheet: Any
     target: str | None
     allowed: str | None
     learner: str
@@ -83,6 +86,9 @@ LOG_ONLY = (
     "ends",
     "terminal_states",
     "spellings",
+    "order",
+    "reused_ids",
+    "sheet",
     "target",
     "allowed",
     "learner",

@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from orl_torch.data import Log, PairTable, read_features, write_policy
+from orl_torch.checks import InputError, first_true
+from orl_torch.data import Labels, Log, PairTable, read_features, write_policy
 from orl_torch.experiment.results import POLICY_FILE
 from orl_torch.experiment.settings import Settings
 from orl_torch.models import TransitionModel
+from orl_torch.offline.task import unpaid_reward
 
 Refit = Callable[[Log], TransitionModel]
 """Trains a fresh model like the run's own on another log."""
@@ -54,3 +56,14 @@ class Study(ABC):
         policy = planned.values if planned.tasks else planned.values.flatten(0, -3)
         labels = self.log.state_labels, self.log.action_labels
         write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)
+
+
+def unpaid_rewards(path: str, rewards: Tensor, terminal: Tensor, states: Labels) -> tuple[str, ...]:
+    """A note if `rewards` [tasks, T, S, A] pay in `terminal` states; an error if only there."""
+    paying = rewards.nan_to_num(0).any(-1).any(1)
+    if (place := first_true(paying & terminal)) is None:
+        return ()
+    cause = f"{path}: {unpaid_reward(states[place[1]])}"
+    if ((paying & terminal).any(-1) & ~(paying & ~terminal).any(-1)).any():
+        raise InputError(cause)
+    return (f"{cause}.",)

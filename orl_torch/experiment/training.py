@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any, Literal, TypeVar
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -72,8 +73,11 @@ def fit(
     }
     if devices > 1:  # every process holds the same counts and features, so none need sending
         options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
+    if "strategy" not in trainer and trainer.get("num_nodes", 1) == 1:
+        options["plugins"] = [LightningEnvironment()]  # a Slurm job is no sign of a cluster fit
     home = fitting.model.device
-    with _quiet(), _honest_exits(), torch.random.fork_rng(range(torch.cuda.device_count())):
+    gpus = range(_usable_gpus() if options["accelerator"] == "cuda" else 0)
+    with _quiet(), _honest_exits(), torch.random.fork_rng(gpus):
         Trainer(**options | trainer).fit(fitting, datamodule=fitting.data)
     fitting.model.to(home).eval().zero_grad()
 
@@ -81,14 +85,24 @@ def fit(
 def pick_device(accelerator: str, devices: int = 1) -> torch.device:
     """With "auto", CUDA or the CPU: Apple's GPUs have no float64."""
     check_choice("accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
-    devices, found = check_count("devices", devices), torch.cuda.device_count()
+    devices, found = check_count("devices", devices), 0 if accelerator == "cpu" else _usable_gpus()
     if accelerator == "cpu" or (accelerator == "auto" and not found):
         return torch.device("cpu")
     if found < devices:
         raise InputError(
-            f"accelerator={accelerator} devices={devices}, but torch finds {found} GPUs"
+            f"accelerator={accelerator} devices={devices}, but torch finds {found} GPUs that work"
         )
     return torch.device("cuda")
+
+
+def _usable_gpus() -> int:
+    """torch also counts a GPU whose driver is too old, or that it has no code for."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            works = torch.cuda.is_available() and bool(torch.ones(1, device="cuda").sum())
+        except (RuntimeError, AssertionError):
+            return 0
+    return torch.cuda.device_count() if works else 0
 
 
 def _epochs(fitting: Fitting) -> int:

@@ -89,9 +89,13 @@ class Kernel(ABC):
         return self.expect(self.tensors[0].new_ones(self.states))
 
     def to(
-        self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+        self,
+        device: torch.device | str | torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "Kernel":
         """The kernel on another device or in another dtype; itself if nothing changes."""
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
         same_device = device is None or torch.device(device) == self.device
         if same_device and dtype in (None, self.dtype):
             return self

@@ -22,7 +22,11 @@ class DenseKernel(Kernel):
             self.table = self.table.contiguous()
         self.shape = shape = self.table.shape
         if len(shape) < 3 or shape[-1] != shape[-3] or 0 in shape:
-            raise InputError(f"{name} must be [S, A, S] or [..., T, S, A, S], not {list(shape)}")
+            by_action = len(shape) >= 3 and shape[-1] == shape[-2]
+            advice = ". If it is [A, S, S], pass .swapaxes(-3, -2) of it" * by_action
+            raise InputError(
+                f"{name} must be [S, A, S] or [..., T, S, A, S], not {list(shape)}{advice}"
+            )
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,10 @@ from orl_torch.checks import InputError, as_floats, as_indices, first_true, inva
 from orl_torch.kernels.axes import align, common_lead, find, group, ravel, ungroup
 from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import Categorical
+from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.csr import SparseMatrix
+
+_LAYOUTS = ("_matrix", "_by_step")
 
 
 class SparseKernel(Kernel):
@@ -28,6 +32,15 @@ class SparseKernel(Kernel):
         else:
             self.keys, slot = keys.unique(return_inverse=True)
             self.values = values.new_zeros(len(self.keys)).scatter_add(0, slot, values)
+        trained = [values] if values.requires_grad else []
+        self._originals = Originals().including("the kernel's values", trained, [])
+        self._version = versions(self.tensors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the layouts, which torch cannot copy."""
+        return {name: x for name, x in vars(self).items() if name not in _LAYOUTS} | {
+            "_version": ()
+        }
 
     @classmethod
     def from_entries(
@@ -62,6 +75,11 @@ class SparseKernel(Kernel):
         return SparseMatrix(rows, columns, self.values, (blocks * pairs, blocks * self.states))
 
     def prepare(self) -> None:
+        self._originals.check()
+        if self._version != (version := versions(self.tensors)):
+            self._version = version
+            for name in _LAYOUTS:
+                vars(self).pop(name, None)
         if self.steps == 1:
             self._matrix  # noqa: B018 - built on first use
         else:

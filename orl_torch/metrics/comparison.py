@@ -19,6 +19,7 @@ class Comparison:
         for name in ("states", "actions", "horizon", "discount"):
             if (ours := getattr(true, name)) != (theirs := getattr(fitted, name)):
                 raise InputError(f"true and fitted differ in {name}: {ours} and {theirs}")
+        true, fitted = true.settled(), fitted.settled()
         self.unrestricted = true.to(dtype=torch.float64)
         self.true = self.unrestricted.with_allowed(fitted.allowed)
         self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)

@@ -98,8 +98,9 @@ class AnchorModel(TransitionModel):
             weights = weights.masked_fill(terminal.view(-1, 1, 1), 0)
         return LowRankKernel(weights, self.rows)
 
-    def _action_labels_for(self, log: Log) -> Labels:
-        return super()._action_labels_for(log) if self._actions_known else log.action_labels
+    def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
+        states, actions = super()._labels_for(log)
+        return states, actions if self._actions_known else log.action_labels
 
     def _outcomes(self) -> int:
         """The states, and one more outcome if the log has episodes that end without one."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_count, check_size
+from orl_torch.checks import InputError, check_horizon, check_size
 from orl_torch.data import Counts, Labels, Log, Transitions, count, tally
 from orl_torch.data.labels import as_labels, positions
 from orl_torch.kernels import Kernel
@@ -25,6 +25,7 @@ class TransitionModel(Resizable, ABC):
         self.state_labels = as_labels("states", states)
         self.action_labels = as_labels("actions", actions)
         self.per_step = per_step
+        self._as_given = self.state_labels, self.action_labels
         dtypes = {"times": torch.float64, "reward_sums": torch.float64, "terminal": torch.bool}
         for name in Counts._fields:
             self.register_buffer(name, torch.zeros(0, dtype=dtypes.get(name, torch.int64)))
@@ -75,8 +76,7 @@ class TransitionModel(Resizable, ABC):
 
     def observe(self, log: Log, logits: bool = False) -> Self:
         """Count `log` and restart the parameters, ready for training on `seen`."""
-        states = _adopt(self.state_labels, log.state_labels)
-        actions = self._action_labels_for(log)
+        states, actions = self._labels_for(log)
         counts = count(log.relabel(states, actions), self.per_step)
         self.state_labels, self.action_labels = states, actions
         for name, value in counts._asdict().items():
@@ -120,7 +120,7 @@ class TransitionModel(Resizable, ABC):
         per_step: bool = False,
     ) -> MDP:
         """The fitted MDP, with the log's start distribution and, unless given, mean rewards."""
-        counts, horizon = self.counts, check_count("horizon", horizon)
+        counts, horizon = self.counts, check_horizon(horizon)
         return MDP(
             self.kernel(horizon),
             self.mean_rewards(horizon) if rewards is None else rewards,
@@ -140,8 +140,18 @@ class TransitionModel(Resizable, ABC):
         self.state_labels = as_labels("states", state["states"])
         self.action_labels = as_labels("actions", state["actions"])
 
-    def _action_labels_for(self, log: Log) -> Labels:
-        return _adopt(self.action_labels, log.action_labels)
+    def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
+        """Names that came from an earlier log give way to this one's, unless they hold them all."""
+        own, logged = (self.state_labels, self.action_labels), (log.state_labels, log.action_labels)
+        states, actions = (
+            _adopt(now if _holds(now, new) else self._when_new(now, given, new), new)
+            for now, given, new in zip(own, self._as_given, logged, strict=True)
+        )
+        return states, actions
+
+    def _when_new(self, own: Labels, given: Labels, logged: Labels) -> Labels:
+        """The labels to start from if a log has some that the model lacks."""
+        return range(len(own)) if isinstance(given, range) else own
 
     def _unvisited_rewards(self) -> Tensor:
         """[S, 1]: each state's mean reward, or the whole log's where it has none."""
@@ -169,3 +179,9 @@ def _adopt(own: Labels, logged: Labels) -> Labels:
     if isinstance(own, range) and isinstance(logged, tuple) and len(own) == len(logged):
         return logged if bool((positions(logged, own) != torch.arange(len(own))).any()) else own
     return own
+
+
+def _holds(own: Labels, logged: Labels) -> bool:
+    if isinstance(logged, range):
+        return len(logged) <= len(own)
+    return bool((positions(logged, own) >= 0).all())

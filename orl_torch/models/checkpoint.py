@@ -1,6 +1,7 @@
 """The stored form of a model: tensors and plain values only, so loading runs no code."""
 
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from orl_torch.checks import InputError
 from orl_torch.files import atomic
 from orl_torch.models.anchor import AnchorModel
 from orl_torch.models.base import TransitionModel
+from orl_torch.models.consistency import check_stored
 from orl_torch.models.encoders import FixedWeights
 from orl_torch.models.mlp import MLP
 from orl_torch.models.tabular import TabularModel
@@ -44,7 +46,7 @@ def load(
     try:
         model = _rebuild(stored, features) if model is None else model
         model.to("cpu", state["reward_sums"].dtype).load_state_dict(state)
-    except RuntimeError as error:
+    except (RuntimeError, KeyError, TypeError) as error:
         raise InputError(f"{run_folder}: {' '.join(str(error).split())}") from error
     return model.eval()
 
@@ -53,12 +55,20 @@ def read(folder: str | Path) -> dict[str, Any]:
     """The contents of the checkpoint in `folder`."""
     path = Path(folder) / FILE_NAME
     try:
+        with zipfile.ZipFile(path) as archive:  # torch never compresses, so this is no checkpoint
+            if sum(x.file_size for x in archive.infolist()) > 2 * path.stat().st_size:
+                raise ValueError("it expands")
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         cause = error.strerror if isinstance(error, OSError) else "damaged, or not a checkpoint"
         raise InputError(f"{path}: {cause}") from error
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise InputError(f"{path} is not a format-{FORMAT} checkpoint: it may need a newer release")
+    try:
+        check_stored(stored)
+    except (InputError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        cause = str(error) if isinstance(error, InputError) else f"it lacks or garbles {error}"
+        raise InputError(f"{path} is damaged: {cause}") from error
     return stored
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import check_choice
-from orl_torch.data import Log, Transitions
+from orl_torch.data import Labels, Log, Transitions
 from orl_torch.kernels import Kernel, LowRankKernel, ScaledKernel, SparseKernel, SumKernel
 from orl_torch.kernels.axes import find, ravel
 from orl_torch.models.base import TransitionModel
@@ -70,6 +70,10 @@ class TabularModel(TransitionModel):
         if self.unvisited == "zero" or not filled.any():
             return counted
         return SumKernel(counted, *self._fill(filled))
+
+    def _when_new(self, own: Labels, given: Labels, logged: Labels) -> Labels:
+        """Nothing ties a table to its labels, so a second fit starts from the new log's."""
+        return logged if len(self.get_buffer("starts")) else own
 
     def _fill(self, empty: Tensor) -> list[Kernel]:
         """Kernels that add up to the fill, times the `empty` share of each row [..., S, A]."""

@@ -1,14 +1,24 @@
 """The question that is asked of a log, checked."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, as_floats, check_count, check_range, check_size
+from orl_torch.checks import (
+    InputError,
+    as_floats,
+    check_entries,
+    check_horizon,
+    check_range,
+    check_size,
+    first_true,
+)
 from orl_torch.data import Log
+from orl_torch.data.counts import terminal_states
 from orl_torch.kernels import SparseKernel
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.mdp import MDP
@@ -83,15 +93,21 @@ def checked_tasks(
     per_step: bool = True,
 ) -> list[Task]:
     """One task for each table of `rewards`, on the CPU; or a message that names the fault."""
-    horizon, discount = check_count("horizon", horizon), check_range("discount", discount, 0, 1)
+    horizon, discount = check_horizon(horizon), check_range("discount", discount, 0, 1)
     reward_range = check_reward_range(log, reward_range)
     if rewards is None and log.reward is None:
         raise InputError("the log has no rewards, so rewards must be given")
     rewards = None if rewards is None else as_floats("rewards", rewards).double().cpu()
+    if rewards is not None:
+        check_entries("rewards", rewards, signed=True)
     check_plan_size(log, horizon, 1 if rewards is None else rewards.shape[:-3].numel())
     frame = _frame(log, horizon, rewards, allowed, per_step)
     if frame.allowed.ndim > 3:
         raise InputError(f"allowed must be [S, A] or [H, S, A], not {list(frame.allowed.shape)}")
+    if rewards is not None and log.terminated.any():
+        unpaid = rewards.movedim(-2, 0).flatten(1).any(-1) & terminal_states(log)
+        if (place := first_true(unpaid)) is not None:
+            warnings.warn(unpaid_reward(log.state_labels[place[0]]), stacklevel=4)
     mask = as_tasks(frame.allowed)[0] if frame.has_mask else None
     tables = [None] if rewards is None else list(as_tasks(frame.rewards))
     return [Task(horizon, discount, table, reward_range, mask) for table in tables]
@@ -130,6 +146,14 @@ def check_reward_range(log: Log, given: Any) -> tuple[float, float] | None:
     ):
         raise InputError(f"reward_range ({low:g}, {high:g}) does not hold the log's rewards")
     return low, high
+
+
+def unpaid_reward(state: object) -> str:
+    return (
+        f"a reward in a terminal state is never paid, since entering it ends the episode: "
+        f"{state!r} has one. Pay it in the log's reward column, on the row that enters the state "
+        "or on a last row in it; in an MDP, pass terminal_values"
+    )
 
 
 def widened(log: Log, *tables: Any) -> Log:

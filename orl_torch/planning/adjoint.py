@@ -68,7 +68,7 @@ class _Visits(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # <grad, occupancy> is the policy's undiscounted value when `grad` is the reward.
         mdp, policy = ctx.mdp.with_discount(1.0), ctx.saved_tensors[1]
-        mdp.rewards = grad  # unchecked: a gradient that is not finite must pass through
+        mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
         backup = Fixed(mdp, policy)
         v = values(backup)
         grads = _policy_and_kernel_grads(ctx, backup, *_follow(mdp, policy), v[..., 1:, :])

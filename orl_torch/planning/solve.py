@@ -18,29 +18,37 @@ class Solution:
     """The result of `plan` or `evaluate`.
 
     Attributes:
-        v: state values [..., H+1, S]; the last step is zero.
+        v: state values [..., H+1, S]; the last step holds the terminal values, or zero.
         value: the value from the start distribution [...].
 
     `q` and `policy` are computed from the MDP when they are first read.
     """
 
-    def __init__(self, backup: Backup) -> None:
-        self._backup = backup
-        v = adjoint.values(backup)
-        self.v = v.expand(*common_lead(v.shape[:-2], backup.mdp.batch_shape), -1, -1)
-        self.value = (v[..., 0, :] * backup.mdp.initial).sum(-1)
+    def __init__(self, backup: Backup, terminal_values: Tensor | None = None) -> None:
+        mdp, v = backup.mdp, adjoint.values(backup)
+        # The sweep's own values, in which the terminal ones are part of the rewards.
+        self.v = self._v = v.expand(*common_lead(v.shape[:-2], mdp.batch_shape), -1, -1)
+        self._backup, self._ends = backup, terminal_values is not None
+        if terminal_values is not None:
+            last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
+            self.v = v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
+        self.value = (v[..., 0, :] * mdp.initial).sum(-1)
 
     @cached_property
     def q(self) -> Tensor:
-        """Action values [..., H, S, A]: zero in terminal states, minus infinity if masked."""
+        """Action values [..., H, S, A]: V in terminal states, minus infinity if masked."""
         with torch.set_grad_enabled(self.v.requires_grad):
-            return self._backup.masked_q(self.v[..., 1:, :], None)
+            q, terminal = (
+                self._backup.masked_q(self._v[..., 1:, :], None),
+                self._backup.mdp.terminal,
+            )
+            return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
 
     @cached_property
     def policy(self) -> Tensor:
         """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
         with torch.set_grad_enabled(self.v.requires_grad):
-            later = self.v[..., 1:, :]
+            later = self._v[..., 1:, :]
             return self._backup.policy(later, None).expand(*later.shape, -1)
 
     def q_for(self, weights: Any, rewards: Any) -> Tensor:
@@ -69,12 +77,13 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     with Q_h = r_h + discount * P_h V_{h+1}. Ties go to the lowest action.
     """
     temperature = check_range("temperature", temperature, 0)
-    return Solution(Soft(_checked(mdp), temperature) if temperature else Greedy(_checked(mdp)))
+    now = _settled(mdp)
+    return Solution(Soft(now, temperature) if temperature else Greedy(now), mdp.terminal_values)
 
 
 def evaluate(mdp: MDP, policy: Any) -> Solution:
     """The values of `policy`: probabilities [S, A] or [..., T, S, A]."""
-    return Solution(Fixed(mdp, _checked(mdp).as_policy(policy)))
+    return Solution(Fixed(_settled(mdp), mdp.as_policy(policy)), mdp.terminal_values)
 
 
 def occupancy(mdp: MDP, policy: Any) -> Tensor:
@@ -82,11 +91,11 @@ def occupancy(mdp: MDP, policy: Any) -> Tensor:
 
     Episodes that have ended are nowhere, so a step may sum to less than one.
     """
-    visits = adjoint.visits(mdp, _checked(mdp).as_policy(policy))
+    visits = adjoint.visits(_settled(mdp), mdp.as_policy(policy))
     return visits.expand(*common_lead(visits.shape[:-3], mdp.batch_shape), -1, -1, -1)
 
 
-def _checked(mdp: MDP) -> MDP:
+def _settled(mdp: MDP) -> MDP:
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}: try its .mdp")
-    return mdp
+    return mdp.settled()

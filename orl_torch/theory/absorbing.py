@@ -12,6 +12,8 @@ from orl_torch.planning import plan
 
 def absorbing(mdp: MDP, state: int, pay: Any) -> MDP:
     """`mdp`, but no episode leaves `state`, which pays `pay[t]` [..., H] at step t."""
+    if mdp.terminal_values is not None:
+        raise InputError("an absorbing MDP is not defined with terminal_values")
     check_range("state", check_count("state", state, 0), 0, mdp.states - 1)
     pay = as_floats("pay", pay).to(mdp.rewards)
     if pay.shape[-1:] != (mdp.horizon,):

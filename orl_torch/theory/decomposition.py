@@ -18,6 +18,7 @@ def error_terms(true: MDP, fitted: MDP, policy: Any) -> Tensor:
     """
     if not true.terminal.equal(fitted.terminal):
         raise InputError("true and fitted must have the same terminal states")
+    true, fitted = true.settled(), fitted.settled()
     later = evaluate(fitted, policy).v[1:]
     drift = fitted.kernel.expect(later) - true.kernel.expect(later)
     return _carried_back(true, policy, fitted.rewards - true.rewards + true.discount * drift)

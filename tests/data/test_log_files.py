@@ -294,7 +294,10 @@ VISITS = "episode,group,state,action,p\n1,ann,a,x,0.5\n1,ann,b,y,1\n2,bo,a,x,0.2
 def test_propensities_and_groups(write):
     options = {"columns": {"propensity": "p", "group": "group"}, "ends": "truncated"}
     log = orl.read_log(write(VISITS), **options)
-    assert (log.propensity.tolist(), log.group_index.tolist()) == ([0.5, 1, 0.25, 1], [0, 0, 1, 0])
+    assert (log.propensity.tolist(), (log.group == log.group[0]).tolist()) == (
+        [0.5, 1, 0.25, 1],
+        [1, 1, 0, 1],
+    )
     assert all(log.folds(2, seed)[0] == log.folds(2, seed)[3] for seed in range(5))
     by_name = orl.read_log(write(VISITS.replace(",p", ",Propensity")), ends="truncated")
     assert (by_name.propensity.tolist(), by_name.group) == (log.propensity.tolist(), None)

@@ -86,3 +86,13 @@ def test_allowed_actions(write, text, expected):
 def test_unclear_allowed_actions_are_refused(write, text, message):
     with pytest.raises(orl.InputError, match=message):
         orl.read_allowed(write(text), *LABELS, horizon=2)
+
+
+def test_tables_may_list_states_that_the_log_lacks(write):
+    rule = write("state,action\nlow,swap\nhigh,operate\n007,keep\nhigher,keep\n")
+    assert orl.read_policy(rule, *LABELS, horizon=1).values.tolist() == [[[[0, 1], [1, 0]]]]
+    rewards = write(REWARDS + "high,keep,9\nlow,operate,9\n")
+    assert orl.read_rewards(rewards, *LABELS, horizon=1).values.tolist() == [[[[1, 2], [3, 4]]]]
+    for text, message in [("low,operate", "known actions"), ("high,keep", "known states")]:
+        with pytest.raises(orl.InputError, match=message):
+            orl.read_policy(write(f"state,action\n{text}\n"), *LABELS, horizon=1)

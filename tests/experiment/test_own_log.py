@@ -133,3 +133,30 @@ def test_propensities_groups_allowed_actions_and_an_estimator(results, write):
     expected = sum(i % 7 / 9 for i in range(0, 300, 3)) / 0.333 / 300
     assert metrics["target/value"] == pytest.approx(expected)
     assert "groups are independent" in Path("out/report.html").read_text("utf-8")
+
+
+def test_a_run_says_how_it_read_its_files_and_what_it_cannot_pay(results, write, capfd):
+    for name in ("jan.csv", "feb 1.csv"):
+        write("who,state,action,note\n1,a,go,x\n1,home,,x\n", name)
+    write("state,action,reward\na,go,1\nhome,go,10\nelsewhere,go,2\n", "pay.csv")
+    results(
+        "log=[jan.csv,feb 1.csv]", "columns.episode=who", "terminal_states=home", "rewards=pay.csv"
+    )
+    printed = capfd.readouterr().out
+    for fact in (
+        "2 episodes",
+        "text in utf-8",
+        "who as episode",
+        "not used: note",
+        "'home' has one. Pay it in",
+    ):
+        assert fact in printed
+
+
+def test_a_table_of_transitions_is_an_environment(results, write):
+    write(
+        "from,action,to,probability,reward\n007,run,007,0.5,2\n007,run,old,0.5,0\nold,sell,gone,1,3\n"
+    )
+    metrics = results("env=table", "env.path=table.csv", "env.start=007", "horizon=2", "budget=0")
+    assert metrics["truth/optimal_value"] == 3
+    assert "0,007,run,1.0" in Path("out/policy.csv").read_text()

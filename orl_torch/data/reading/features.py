@@ -7,7 +7,9 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
 from orl_torch.data.labels import Labels
-from orl_torch.data.reading.table import open_table
+from orl_torch.data.reading.formats.source import Source
+from orl_torch.data.reading.opening import open_table
+from orl_torch.data.reading.roles import Roles, find_roles, unused
 
 
 def read_features(
@@ -22,16 +24,15 @@ def read_features(
     Each `needed` state [S] must be listed; any other that is not gets the mean features. The
     table may also describe states that are not among `states`.
     """
-    names = {"state": "state", "action": "action"}
-    with open_table(path, names, ("state",), encoding, others=True) as table:
-        if not table.others:
+    with open_table(path, ("state", "action"), _cast, encoding) as table:
+        if not (others := [role for role in table.roles if role not in ("state", "action")]):
             raise InputError("there is no column of features")
         state, width = table.indices("state", states, strict=False), 1
         action = torch.zeros_like(state)
         if "action" in table:
             action, width = table.indices("action", actions), len(actions)
-        check_size("the features", states=len(states), actions=width, columns=len(table.others))
-        values = torch.stack([table.numbers(role) for role in table.others], -1)
+        check_size("the features", states=len(states), actions=width, columns=len(others))
+        values = torch.stack([table.numbers(role) for role in others], -1)
         known = state >= 0
         keys = torch.where(known, state * width + action, -1 - torch.arange(len(state)))
         table.refuse_repeats(keys, "state", "is listed twice")
@@ -41,3 +42,8 @@ def read_features(
             raise InputError(f"features are missing for state {str(states[missing[0]])!r}")
         features = torch.where(features.isnan(), values[known].mean(0), features)
         return features if "action" in table else features[:, 0]
+
+
+def _cast(source: Source) -> Roles:
+    roles = find_roles(source, {"state": "state", "action": "action"}, ("state",))
+    return roles | {f"feature{i}": [i] for i in unused(source, roles)}

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
 from orl_torch.data.labels import Labels, shield, unshield
-from orl_torch.data.reading.table import EMPTY, Table, open_table
+from orl_torch.data.reading.opening import open_table
+from orl_torch.data.reading.roles import find_roles, unused
+from orl_torch.data.reading.table import EMPTY, Table
 from orl_torch.files import atomic
 from orl_torch.kernels.axes import ravel
 
-_ROUNDED_SUM = 0.011
+ROUNDED_SUM = 0.011
 """How far a state's probabilities may sum from one: three thirds typed as 0.33 pass."""
 
 
@@ -36,13 +38,20 @@ def read_rewards(
 ) -> PairTable:
     """Read the columns [task], [step], state, action and reward.
 
-    Each `needed` pair ([S, A] or [T, S, A]) must be listed; any other that is not is NaN.
+    Each `needed` pair ([S, A] or [T, S, A]) must be listed; any other that is not is NaN. Rows
+    for other states or actions are ignored.
     """
     with _open(path, "reward", encoding, "reward") as table:
-        rewards = _fill(table, table.numbers("reward"), states, actions, horizon)
+        rewards = _fill(
+            table, table.numbers("reward"), states, actions, horizon, ("state", "action")
+        )
         if (missing := first_true(rewards.values.isnan() & needed)) is not None:
             place = _place(table, rewards, missing, states)
-            raise InputError(f"no reward for action {str(actions[missing[3]])!r} in {place}")
+            gap = f"no reward for action {str(actions[missing[3]])!r} in {place}"
+            for role, known in (("state", states), ("action", actions)):  # perhaps it is misspelt
+                problem = f"is not one of the {len(known)} known {role}s, and there is {gap}"
+                table.refuse(table.indices(role, known, False) < 0, role, problem)
+            raise InputError(gap)
     return rewards
 
 
@@ -55,14 +64,14 @@ def read_policy(
 ) -> PairTable:
     """Read the columns [task], [step], state, action and [probability].
 
-    A state that is not listed gets a row of zeros.
+    A state that is not listed gets a row of zeros. Rows for other states are ignored.
     """
     with _open(path, "probability", encoding) as table:
         given = table.numbers("probability") if "probability" in table else torch.tensor(1.0)
         table.refuse(given < 0, "probability", "is negative")
-        policy = _fill(table, given.double(), states, actions, horizon)
+        policy = _fill(table, given.double(), states, actions, horizon, ("state",))
         listed, sums = ~policy.values.isnan().all(-1), policy.values.nansum(-1)
-        if (off := first_true(listed & ((sums - 1).abs() > _ROUNDED_SUM))) is not None:
+        if (off := first_true(listed & ((sums - 1).abs() > ROUNDED_SUM))) is not None:
             place = _place(table, policy, off, states)
             raise InputError(f"the probabilities sum to {sums[tuple(off)]:.6g} in {place}")
     return policy._replace(values=(policy.values / sums.unsqueeze(-1)).nan_to_num(0))
@@ -80,9 +89,7 @@ def read_allowed(
         if "task" in table:
             raise InputError("the allowed actions hold for all tasks: remove the task column")
         # Under another name, such as forbidden, that column could mean the opposite.
-        if "allowed" not in table and sum(bool(x.strip()) for x in table.source.header) > len(
-            table.roles
-        ):
+        if "allowed" not in table and unused(table.source, table.roles):
             raise InputError("one of the further columns must be called allowed, or remove them")
         given = table.flags("allowed") if "allowed" in table else torch.tensor(True)
         listed = _fill(table, given.double(), states, actions, horizon)
@@ -122,14 +129,28 @@ def _open(
     path: str | Path, value: str, encoding: str | None, *required: str
 ) -> AbstractContextManager[Table]:
     names = {role: role for role in ("task", "step", "state", "action", value)}
-    return open_table(path, names, ("state", "action", *required), encoding)
+    return open_table(
+        path, list(names), lambda x: find_roles(x, names, ("state", "action", *required)), encoding
+    )
 
 
 def _fill(
-    table: Table, numbers: Tensor, states: Labels, actions: Labels, horizon: int
+    table: Table,
+    numbers: Tensor,
+    states: Labels,
+    actions: Labels,
+    horizon: int,
+    ignored: Sequence[str] = (),
 ) -> PairTable:
-    """`numbers` placed by the table's other columns; NaN where there is no row."""
-    state, action = table.indices("state", states), table.indices("action", actions)
+    """`numbers` placed by the table's other columns; NaN where there is no row.
+
+    A row is `ignored` if it has an unknown label in one of those roles, and else refused.
+    """
+    state = table.indices("state", states, "state" not in ignored)
+    action = table.indices(
+        "action", actions, (state >= 0) & (numbers != 0) & ("action" not in ignored) | (not ignored)
+    )
+    known = (state >= 0) & (action >= 0)
     tasks, task, step = None, torch.zeros_like(state), torch.zeros_like(state)
     if "task" in table:
         names, (task,) = table.labels("task")
@@ -141,9 +162,10 @@ def _fill(
     shape = (int(task.max()) + 1, horizon if "step" in table else 1, len(states), len(actions))
     check_size("the table", tasks=shape[0], steps=shape[1], states=shape[2], actions=shape[3])
     keys = ravel((task, step, state, action), shape)
+    keys = torch.where(known, keys, -1 - torch.arange(len(keys)))
     table.refuse_repeats(keys, "action", "is listed twice for this state")
     values = torch.full(shape, torch.nan, dtype=torch.float64)
-    values.view(-1)[keys] = numbers
+    values.view(-1)[keys[known]] = numbers.expand(len(keys))[known]
     return PairTable(values, tasks)
 
 

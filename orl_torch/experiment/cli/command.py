@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from orl_torch.checks import InputError
+from orl_torch.experiment.cli import folders
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
 
 USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
@@ -30,6 +31,7 @@ class FailedJobError(Exception):
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors reach us instead of Hydra's printer
     sys.argv[1:] = quote_text(sys.argv[1:])
+    folders.name_after_job()
     try:
         _job()
     except FailedJobError as failure:
@@ -49,7 +51,10 @@ def _job(config: DictConfig) -> None:
     overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
         check_overrides(overrides, has_log=config.log is not None)
-        with _resumable(folder, sys.argv[1:] if runtime.mode == RunMode.RUN else overrides):
+        if folders.is_requeued() and (folder / "results.json").exists():
+            return print(f"{folder} was finished before the job was requeued")
+        arguments = sys.argv[1:] if runtime.mode == RunMode.RUN else overrides
+        with _resumable(folder, arguments), folders.claimed(folder):
             run_job(config, folder, _command(overrides))
     except USER_ERRORS as error:
         with suppress(OSError):
@@ -69,11 +74,17 @@ def _resumable(folder: Path, arguments: list[str]) -> Iterator[None]:
         others = [word for word in arguments if not word.startswith("hydra.run.dir=")]
         again = _command([*others, f"hydra.run.dir={folder}"])
         print(f"\norl: stopped. To resume: {again}", file=sys.stderr)
+        received.append(number)
         sys.exit(128 + number)
 
+    received: list[int] = []
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
+    except Exception:
+        if received:  # a library that was busy turns our exit into an error of its own
+            raise SystemExit(128 + received[0]) from None
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from orl_torch.checks import InputError, check_count
+from orl_torch.checks import InputError, check_count, check_horizon
 from orl_torch.experiment.cli.targets import build
 from orl_torch.experiment.env_study import EnvStudy
 from orl_torch.experiment.log_study import LogStudy
@@ -23,6 +23,8 @@ def run_job(config: DictConfig, folder: Path, title: str) -> None:
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), config))
     assert isinstance(settings, Settings)
     torch.manual_seed(check_count("seed", settings.seed, 0))
+    if settings.horizon is not None:
+        check_horizon(settings.horizon)
     study = _study(settings)
     context = {"horizon": study.horizon, "discount": study.discount, "rewards": study.rewards}
     loss = build("loss", settings.loss, context) if settings.loss else None

@@ -1,0 +1,32 @@
+"""DataFrames: pandas', and any other that DuckDB can read."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from orl_torch.data.reading.formats.source import Request, Source, numbered
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+
+def open_frame(frame: Any, request: Request) -> Source:
+    db = request.db
+    if not hasattr(frame, "iloc"):
+        db.register("frame", frame)
+        whole = db.table("frame")
+        return Source(whole.columns, "DataFrame", lambda places: numbered(whole, places, places))
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+
+    def select(places: Sequence[int]) -> "DuckDBPyRelation":
+        columns = {f"c{i}": _plain(frame.iloc[:, i]).reset_index(drop=True) for i in places}
+        return db.from_df(type(frame)(columns, copy=False))
+
+    return Source(list(map(str, frame.columns)), "DataFrame", select)
+
+
+def _plain(column: Any) -> Any:
+    """As text if it holds intervals, periods or other categories, which DuckDB cannot read."""
+    if not column.dtype.name.startswith(("category", "interval", "period", "Sparse", "float16")):
+        return column
+    return column.astype(str).astype(object).where(column.notna(), None)

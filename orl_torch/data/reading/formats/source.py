@@ -1,0 +1,69 @@
+"""What every format gives: a header, and the columns that are asked for."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from orl_torch.checks import InputError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+MAX_BYTES = 2**31
+"""Of a text file or a workbook, once it is unpacked."""
+HEADER_SEARCH_ROWS = 50
+
+
+class Request(NamedTuple):
+    """`wanted` column names help to find a header, and `scratch` is a file to write to."""
+
+    db: "DuckDBPyConnection"
+    scratch: Path
+    wanted: Collection[str]
+    encoding: str | None = None
+    sheets: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table. `select` gives the columns at some positions, named c0, c1, ... after them.
+
+    Attributes:
+        locate: names the place of the n-th row, from 0, the way the user would look it up.
+        opaque: the columns that are not to be read unless they play a role.
+        missing: a cell's text where the file should hold a value but does not.
+    """
+
+    header: list[str]
+    form: str
+    select: "Callable[[Sequence[int]], DuckDBPyRelation]"
+    locate: Callable[[int], str] = lambda row: f"row {row + 1}"
+    separator: str | None = None
+    opaque: Collection[int] = ()
+    missing: str | None = None
+
+
+def numbered(
+    relation: "DuckDBPyRelation", places: Iterable[int], names: Iterable[int]
+) -> "DuckDBPyRelation":
+    """The columns of `relation` at `places`, under the numbers in `names`."""
+    return relation.project(
+        ", ".join(f"#{i + 1} AS c{j}" for i, j in zip(places, names, strict=True))
+    )
+
+
+def header_key(name: str) -> str:
+    """A column name without the differences of case and spacing that people do not mean."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def matches(cells: Iterable[Any], wanted: Collection[str]) -> int:
+    """How many of the `wanted` column names are among `cells`."""
+    return len({header_key(str(cell)) for cell in cells} & set(map(header_key, wanted)))
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"over the limit of {MAX_BYTES:,} bytes, unpacked: save it as Parquet")

@@ -1,0 +1,147 @@
+"""The order of an episode's rows: from the step column, or from the file if nothing disagrees."""
+
+import re
+
+import torch
+from torch import Tensor
+
+from orl_torch.data.log import episode_order, row_numbers
+from orl_torch.data.reading import sql
+from orl_torch.data.reading.formats.source import Source, header_key
+from orl_torch.data.reading.roles import SPARE, Roles, unused
+from orl_torch.data.reading.table import Table
+from orl_torch.data.reading.times import DAY, UNREAD, Times, read_times
+
+PEEKED_ROWS, MAX_SPARES = 200, 32
+MIN_PAIRS = 12
+"""With fewer neighbouring rows, a column may count through each episode by chance."""
+_ORDER_WORDS = re.compile(
+    r"(^|_)(t|time|timestamp|timestep|date|datetime|step|seq|sequence|order|turn|round|period|"
+    r"stage|visit|hour|day|week|month|quarter|year)(_?(no|nr|num|number|id|idx|index))?$"
+)
+_DATE = re.compile(
+    r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d{4}[-/ ]?[WQM]\d|\d{4}-\d\d$|[A-Z][a-z]{2,8}[- ]\d\d"
+)
+_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$"
+_SETTLE = "pass order=rows if the file's rows are in order, or order=steps if this column is"
+
+
+def order_columns(source: Source, roles: Roles) -> Roles:
+    """The unused columns that may hold an order, by their names and their first cells."""
+    rest = [i for i in unused(source, roles) if i not in source.opaque]
+    if not rest:
+        return {}
+    rows = source.select(rest).limit(PEEKED_ROWS).project("COLUMNS(*)::VARCHAR").fetchall()
+    ranks = {}
+    for i, column in zip(rest, zip(*rows, strict=True), strict=False):
+        cells = {cell.strip() for cell in column if cell and cell.strip()}
+        dated = 2 * sum(len(x) < 40 and bool(_DATE.search(x)) for x in cells) > len(cells)
+        counts = len(cells) > 1 and any(
+            cells == set(map(str, range(k, k + len(cells)))) for k in (0, 1)
+        )
+        if dated or counts or _is_order_name(source.header[i]):
+            ranks[i] = not dated, not _is_order_name(source.header[i]), -len(cells)
+    best = sorted(ranks, key=ranks.__getitem__)[:MAX_SPARES]
+    return {f"{SPARE}_order_{header_key(source.header[i]).encode().hex()}": [i] for i in best}
+
+
+def check_row_order(table: Table, episode: Tensor) -> None:
+    """Refuse to take the rows as they come if an unused column gives them another order."""
+    spares = [role for role in table.roles if role.startswith(f"{SPARE}_order")]
+    earlier, later = _neighbours(episode) if spares else (episode[:0], episode[:0])
+    against = {}
+    for role in spares if len(later) else ():
+        named, times = _is_order_name(table.name(role)), read_times(table, role)
+        number = f"coalesce(TRY_CAST({sql.text(role)} AS DOUBLE), 'nan')"
+        readings = (
+            [x.double().masked_fill(x == UNREAD, torch.nan) for x in times.readings]
+            if times
+            else [table.fetch(number)]
+        )
+        change = min((x[later] - x[earlier] for x in readings), key=lambda x: int((x < 0).sum()))
+        if not (times or ((change != 0).all() if named else _counts(readings[0], episode))):
+            continue
+        if (change > 0).all() and (times or named):
+            return
+        against[role] = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, change < 0)
+    for role, bad in against.items():
+        advice = f"pass columns.step={table.name(role)} to sort by it, or order=rows to ignore it"
+        table.refuse(bad, role, f"is earlier than in its episode's row before: {advice}")
+
+
+def read_moments(table: Table) -> tuple[Times, bool]:
+    """The step column, and whether it counts the steps, so that a gap in it is a missing row."""
+    if (times := read_times(table, "step")) is None:
+        return Times([table.whole_numbers("step")]), True
+    table.refuse(table.fetch(sql.is_empty("step")), "step", "is empty")
+    table.refuse(times.readings[0] == UNREAD, "step", "is not a date or time like the others")
+    if table.kind("step") == "VARCHAR":
+        zoned = table.fetch(f"regexp_matches({sql.text('step')}, '{_ZONE}')")
+        table.refuse(
+            ~zoned & zoned.any(), "step", "has no time zone, but other rows have: give all one"
+        )
+    return times, False
+
+
+def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: bool) -> Tensor:
+    """Each row's step [N]. Dates and times give only the order: the time between is not a gap."""
+    moments, *others = times.readings
+    if not trusted:
+        _check_cycle(table, episode, moments, times.cycle, counted)
+    if counted:
+        return moments
+    order = episode_order(episode, moments)
+    for other in others:
+        moved = torch.empty_like(order, dtype=torch.bool).scatter_(
+            0, order, order != episode_order(episode, other)
+        )
+        table.refuse(moved, "step", "could be day or month first: write it as YYYY-MM-DD")
+    same = (episode[order].diff() == 0) & (moments[order].diff() == 0)
+    repeats = torch.cat([same.new_zeros(1), same]).long()
+    return torch.empty_like(order).scatter_(0, order, row_numbers(episode[order]) - repeats)
+
+
+def _check_cycle(
+    table: Table, episode: Tensor, moments: Tensor, cycle: str | None, counted: bool
+) -> None:
+    """Refuse an order that may have run past the end of a day, a year or a count."""
+    if not (cycle or counted) or (
+        counted
+        and ((moments.diff() > 0) | (episode.diff() > 0)).all()
+        and (episode.diff() >= 0).all()
+    ):
+        return
+    earlier, later = _neighbours(episode)
+    change = moments[later] - moments[earlier]
+    wrapped = change < (-DAY // 6 if cycle == "day" else 0)
+    if (
+        cycle == "day"
+        and len(gaps := moments.unique().diff())
+        and gaps.max() > 2 * (DAY - gaps.sum())
+    ):
+        wrapped = change.abs() >= gaps.max()  # the times cluster around midnight
+    if counted:  # as with months 11, 12, 1, 2: every fall is from the top to the bottom, over a gap
+        span = int(moments.max() - moments.min())
+        short = episode.bincount()[episode[later]] <= span
+        wrapped &= short & ((change == 1) | (change == -span)).all()
+    bad = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, wrapped)
+    table.refuse(bad, "step", f"may lie in the next {cycle or 'round of the count'}: {_SETTLE}")
+
+
+def _neighbours(episode: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row that has a later one of its episode in the file, and the first such."""
+    ids, order = episode.sort(stable=True)
+    same = ids.diff() == 0
+    return order[:-1][same], order[1:][same]
+
+
+def _counts(values: Tensor, episode: Tensor) -> bool:
+    """Whether `values` number the rows of every episode, in whatever order."""
+    if len(values) - int(episode.max()) <= MIN_PAIRS or values.isnan().any():
+        return False
+    order = episode_order(episode, values)
+    return bool(((values[order].diff() == 1) | (episode[order].diff() != 0)).all())
+
+
+def _is_order_name(name: str) -> bool:
+    return _ORDER_WORDS.search(header_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))) is not None

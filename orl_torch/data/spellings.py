@@ -1,0 +1,55 @@
+"""The ways in which people write numbers and the same label."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+NOT_AVAILABLE = ("na", "n/a", "nan", "null", "#n/a", "<na>")
+"""What programs write for a missing value, in lower case."""
+
+_POINT_ZERO = re.compile(r"(?<![^|])(-?\d+)\.0+(?![^|])")
+_EXPONENT = re.compile(r"(?<![^|\n])-?\d\.\d{6,}e[+-]\d\d(?![^|\n])")
+
+
+def number(text: str, decimal: str) -> float | None:
+    """`text` as a number with this `decimal` mark and optional groups of thousands."""
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    groups = f"[ '{'.' if decimal == ',' else ','}]"
+    whole = rf"[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|\d*"
+    found = re.fullmatch(rf"([+-]?)({whole})(?:[{decimal}](\d*))?([eE][+-]?\d+)?", text, re.ASCII)
+    if found is None or not (found[2] or found[3]):
+        return None
+    return float(f"{found[1]}{re.sub(groups, '', found[2])}.{found[3] or 0}{found[4] or ''}")
+
+
+def without_exponents(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """With 1.000000e+00, as NumPy writes it, as 1. The same tuple if there is none."""
+    whole = "\n".join(labels)
+    if "e+" not in whole and "e-" not in whole:
+        return labels
+    return tuple(
+        _EXPONENT.sub(lambda x: repr(float(x[0])).removesuffix(".0"), one) for one in labels
+    )
+
+
+def as_whole(label: str) -> str:
+    """With 1.0 as 1, also in each part of a joined label."""
+    return _POINT_ZERO.sub(r"\1", label) if "." in label else label
+
+
+def loose(label: str) -> str:
+    """What is left of a label once case, spacing, a final stop and a float's .0 are set aside."""
+    if label.isascii() and label.isalnum():
+        return label.lower()
+    return as_whole(" ".join(unicodedata.normalize("NFKC", label).casefold().split())).rstrip(".")
+
+
+def lookalikes(labels: Sequence[str]) -> dict[int, int]:
+    """Maps a label to an earlier one that may mean the same. Lone letters like a and A differ."""
+    if (whole := "".join(labels)).isascii() and whole.isdigit():
+        return {}
+    first: dict[str, int] = {}
+    keys = (
+        (i, loose(label)) for i, label in enumerate(labels) if len(label) > 1 or label.isdigit()
+    )
+    return {i: j for i, key in keys if (j := first.setdefault(key, i)) != i}
