@@ -41,7 +41,8 @@ def loose(label: str) -> str:
     """What is left of a label once case, spacing, a final stop and a float's .0 are set aside."""
     if label.isascii() and label.isalnum():
         return label.lower()
-    return as_whole(" ".join(unicodedata.normalize("NFKC", label).casefold().split())).rstrip(".")
+    words = unicodedata.normalize("NFKC", label).casefold().replace("\0", " ").split()
+    return as_whole(" ".join(words)).rstrip(".")
 
 
 def lookalikes(labels: Sequence[str]) -> dict[int, int]:

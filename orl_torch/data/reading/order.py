@@ -15,6 +15,8 @@ from orl_torch.data.reading.times import DAY, UNREAD, Times, read_times
 PEEKED_ROWS, MAX_SPARES = 200, 32
 MIN_PAIRS = 12
 """With fewer neighbouring rows, a column may count through each episode by chance."""
+_SERIAL_DAYS, _SECONDS_FROM = (25_569, 73_050), 10**8
+"""Dates as numbers: a spreadsheet's days from 1970 to 2099, and Unix times."""
 _ORDER_WORDS = re.compile(
     r"(^|_)(t|time|timestamp|timestep|date|datetime|step|seq|sequence|order|turn|round|period|"
     r"stage|visit|hour|day|week|month|quarter|year)(_?(no|nr|num|number|id|idx|index))?$"
@@ -72,7 +74,12 @@ def check_row_order(table: Table, episode: Tensor) -> None:
 def read_moments(table: Table) -> tuple[Times, bool]:
     """The step column, and whether it counts the steps, so that a gap in it is a missing row."""
     if (times := read_times(table, "step")) is None:
-        return Times([table.whole_numbers("step")]), True
+        low, high = map(float, (values := table.numbers("step")).aminmax())
+        if low >= _SECONDS_FROM or _SERIAL_DAYS[0] <= low <= high <= _SERIAL_DAYS[1]:
+            return Times([values.unique(return_inverse=True)[1]]), False
+        table.refuse(values != values.round(), "step", "is not a whole number")
+        table.refuse(values.abs() > 2**53, "step", "is too large to count steps")
+        return Times([values.long()]), True
     table.refuse(table.fetch(sql.is_empty("step")), "step", "is empty")
     table.refuse(times.readings[0] == UNREAD, "step", "is not a date or time like the others")
     if table.kind("step") == "VARCHAR":
