@@ -133,6 +133,7 @@ def test_terminal_states_end_episodes(write):
         ),
         (CLEAN.replace("e1,2", "e1,1"), {}, "row 4: step '1' is repeated"),
         (CLEAN.replace("e1,2", "e1,1.5"), {}, "row 4: step '1.5' is not a whole number"),
+        (CLEAN.replace("NA,T,", "NA,,"), {}, "row 4: action is empty"),
         (CLEAN.replace("#wait", ""), {}, "row 3: action is empty"),
         (CLEAN.replace("true", "maybe"), {}, "row 4: terminated 'maybe' is not true/false"),
         (CLEAN.replace("NA,false", "NA,true"), {}, "row 3: episode 'e1' goes on after"),

@@ -93,8 +93,8 @@ def read_moments(table: Table) -> tuple[Times, bool]:
 def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: bool) -> Tensor:
     """Each row's step [N]. Dates and times give only the order: the time between is not a gap."""
     moments, *others = times.readings
-    if not trusted:
-        _check_cycle(table, episode, moments, times.cycle, counted)
+    if not trusted and (times.cycle or (counted and not _is_sorted(episode, moments))):
+        _check_cycle(table, episode, moments, times.cycle)
     if counted:
         return moments
     order = episode_order(episode, moments)
@@ -108,31 +108,27 @@ def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: b
     return torch.empty_like(order).scatter_(0, order, row_numbers(episode[order]) - repeats)
 
 
-def _check_cycle(
-    table: Table, episode: Tensor, moments: Tensor, cycle: str | None, counted: bool
-) -> None:
-    """Refuse an order that may have run past the end of a day, a year or a count."""
-    if not (cycle or counted) or (
-        counted
-        and ((moments.diff() > 0) | (episode.diff() > 0)).all()
-        and (episode.diff() >= 0).all()
-    ):
-        return
+def _check_cycle(table: Table, episode: Tensor, moments: Tensor, cycle: str | None) -> None:
+    """Refuse an order that may have run past the end of a day, a year or else a count."""
     earlier, later = _neighbours(episode)
     change = moments[later] - moments[earlier]
-    wrapped = change < (-DAY // 6 if cycle == "day" else 0)
-    if (
-        cycle == "day"
-        and len(gaps := moments.unique().diff())
-        and gaps.max() > 2 * (DAY - gaps.sum())
-    ):
-        wrapped = change.abs() >= gaps.max()  # the times cluster around midnight
-    if counted:  # as with months 11, 12, 1, 2: every fall is from the top to the bottom, over a gap
+    wrapped = change < 0
+    if cycle == "day":
+        gaps = moments.unique().diff()
+        around_midnight = len(gaps) > 0 and gaps.max() > 2 * (DAY - gaps.sum())
+        wrapped = change.abs() >= gaps.max() if around_midnight else change < -DAY // 6
+    elif cycle is None and wrapped.any():
+        # As with months 11, 12, 1, 2: every fall is from the top to the bottom, over a gap.
         span = int(moments.max() - moments.min())
         short = episode.bincount()[episode[later]] <= span
         wrapped &= short & ((change == 1) | (change == -span)).all()
     bad = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, wrapped)
     table.refuse(bad, "step", f"may lie in the next {cycle or 'round of the count'}: {_SETTLE}")
+
+
+def _is_sorted(episode: Tensor, step: Tensor) -> bool:
+    ids = episode.diff()
+    return bool(((ids > 0) | ((ids == 0) & (step.diff() > 0))).all())
 
 
 def _neighbours(episode: Tensor) -> tuple[Tensor, Tensor]:

@@ -43,7 +43,7 @@ class Rows:
         states, state, next_state = self._states()
         actions, action, unsure = self._actions()
         terminal = _codes(terminal_states, states)
-        closing = self._closing_rows(torch.isin(state, terminal), action, unsure)
+        closing = self._closing_rows(torch.isin(state, terminal), action, next_state, unsure)
         next_state = torch.where(_next(closing, False), _next(state, NO_STATE), next_state)
         terminated = _absorb(self.terminated | torch.isin(next_state, terminal), closing) > 0
         truncated, reward = _absorb(self.truncated, closing) > 0, None
@@ -100,9 +100,12 @@ class Rows:
         absent = (absent & (spellings != "keep")) | (unsure & (spellings == "merge"))
         return labels, action.masked_fill(absent, EMPTY), unsure & (spellings is None)
 
-    def _closing_rows(self, terminal: Tensor, action: Tensor, unsure: Tensor) -> Tensor:
+    def _closing_rows(
+        self, terminal: Tensor, action: Tensor, next_state: Tensor, unsure: Tensor
+    ) -> Tensor:
         """The rows that hold no decision and only say where, and how well, their episode ended."""
-        closing = (terminal | (self.last & (action == EMPTY))) & ~self.last.roll(1)
+        outcome = self.last & (action == EMPTY) & (next_state == NO_STATE)
+        closing = (terminal | outcome) & ~self.last.roll(1)
         self._refuse(terminal & ~closing, "state", "is terminal, but starts an episode")
         self._refuse((action == EMPTY) & ~closing, "action", "is empty")
         advice = "pass spellings=merge if it stands for no action, or spellings=keep if it is one"
