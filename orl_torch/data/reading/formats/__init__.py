@@ -26,6 +26,8 @@ _BY_SUFFIX = {
 
 def open_source(given: Any, request: Request) -> Source:
     """Open a DataFrame, a folder or a file, which is text unless its suffix says otherwise."""
+    if given is None:
+        raise InputError("expected a path or a DataFrame")
     if not isinstance(given, Path):
         return frames.open_frame(given, request)
     if not given.exists():

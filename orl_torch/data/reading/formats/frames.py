@@ -8,6 +8,8 @@ from orl_torch.data.reading.formats.source import Request, Source, numbered
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
+_UNKNOWN_TO_DUCKDB = ("category", "interval", "period", "Sparse", "float16", "complex")
+
 
 def open_frame(frame: Any, request: Request) -> Source:
     db = request.db
@@ -27,6 +29,6 @@ def open_frame(frame: Any, request: Request) -> Source:
 
 def _plain(column: Any) -> Any:
     """As text if it holds intervals, periods or other categories, which DuckDB cannot read."""
-    if not column.dtype.name.startswith(("category", "interval", "period", "Sparse", "float16")):
+    if not column.dtype.name.startswith(_UNKNOWN_TO_DUCKDB):
         return column
     return column.astype(str).astype(object).where(column.notna(), None)
