@@ -171,10 +171,20 @@ def learners(count):
         for world, log, _ in drawn(make, count):
             today, offered = worth(world.mdp, world.behavior), world.behavior > 0
             policies = (orl.learn(log, world.horizon, method=name).policy for name in LEARNERS)
-            gains.append([world.worth(policy) - today for policy in policies])
+            gains.append(
+                [
+                    -np.inf
+                    if (policy[:, world.shown] * ~offered).any()
+                    else world.worth(policy) - today
+                    for policy in policies
+                ]
+            )
             possible.append(orl.plan(world.mdp.with_allowed(offered)).value.item() - today)
         shares = (np.mean(gains, 0) / mean(possible)).round(2) + 0.0
-        row(f"`{make.__name__}`", *marked([f"{x:.2f}" for x in shares], shares))
+        row(
+            f"`{make.__name__}`",
+            *marked([f"{x:.2f}".replace("-inf", "not on offer") for x in shares], shares),
+        )
 
 
 def estimators(count):

@@ -1,5 +1,7 @@
 """One action wherever it is on offer: the simplest rival that a plan should beat."""
 
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -7,6 +9,9 @@ from torch.nn.functional import one_hot
 from orl_torch.offline.learners.base import Planner
 from orl_torch.offline.learners.cloning import Cloning
 from orl_torch.offline.table import Table
+
+_SHARED: WeakKeyDictionary[Table, tuple[Tensor, Tensor]] = WeakKeyDictionary()
+"""What is on offer in a table, and its clone, which serve every action."""
 
 
 class Constant(Planner):
@@ -16,11 +21,12 @@ class Constant(Planner):
         self.action = action
 
     def plan(self, table: Table) -> Tensor:
-        offered = table.offers.permitted(table.task.allowed, generalise=True)[
-            ..., self.action, None
-        ]
-        choice = one_hot(torch.tensor(self.action), table.episodes.actions)
-        return torch.where(offered, choice, Cloning().plan(table))
+        if table not in _SHARED:
+            offered = table.offers.permitted(table.task.allowed, generalise=True)
+            _SHARED[table] = offered, Cloning().plan(table)
+        offered, clone = _SHARED[table]
+        choice = one_hot(torch.tensor(self.action), table.episodes.actions).double()
+        return torch.where(offered[..., self.action, None], choice, clone)
 
 
 def ranked_actions(table: Table, clone: Tensor) -> list[int]:
