@@ -115,10 +115,11 @@ def test_no_gain_is_claimed_where_actions_change_nothing():
 
 def test_each_task_gets_its_own_policy():
     tasks = torch.stack([GRID.mdp.rewards, -GRID.mdp.rewards]).unsqueeze(1)
-    seek, avoid = orl.learn(changed(GRID_LOG, reward=None), 12, tasks)
+    with pytest.warns(UserWarning, match="terminal state is never paid"):
+        seek, avoid = orl.learn(changed(GRID_LOG, reward=None), 12, tasks)
     assert worth(GRID.mdp, seek.policy) > 0.9
     assert worth(GRID.mdp, avoid.policy) < 0.01
-    assert seek.estimate == orl.learn(GRID_LOG, 12, GRID.mdp.rewards).estimate
+    assert seek.estimate == orl.learn(GRID_LOG, 12, GRID.mdp.rewards * GRID.mdp.live).estimate
 
 
 def test_an_action_never_shown_has_no_bounds_without_a_reward_range():
