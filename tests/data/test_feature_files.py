@@ -31,3 +31,9 @@ def test_features_of_pairs(write):
 def test_faults_are_named(write, text, message):
     with pytest.raises(orl.InputError, match=message):
         orl.read_features(write(text), *LABELS)
+
+
+def test_a_column_of_remarks_is_left_out_with_a_warning(write):
+    path = write("state,age,Remarks\na,-1.5,checked in 2024\nb,2,\n")
+    with pytest.warns(UserWarning, match="for want of numbers: Remarks"):
+        assert orl.read_features(path, ("a", "b"), ("go",)).tolist() == [[-1.5], [2]]
