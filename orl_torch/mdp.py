@@ -41,7 +41,7 @@ class MDP:
         per_step: says that a lone leading axis of rewards or transitions holds steps.
         terminal_values: [..., S], paid on ending in a terminal state or at the horizon; else zero.
 
-    The rows of masked pairs and of terminal states may hold anything finite, or NaN.
+    The rows of masked pairs and of terminal states need not sum to one, and may be NaN.
     """
 
     def __init__(
@@ -68,9 +68,8 @@ class MDP:
         self.initial = self._initial(initial)
         self._originals = Originals()
         self._set_rewards(rewards, transition_rewards, per_step, terminal_values)
-        if (
-            clean := without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
-        ) is not kernel:
+        clean = without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
+        if clean is not kernel:
             self.kernel = _promote(clean, rewards)
         self._check_kernel(clean, may_lose_mass=isinstance(transitions, Kernel))
         self._watch("transitions", transitions, self.kernel)
@@ -135,11 +134,8 @@ class MDP:
         if self.transition_rewards is None and self.terminal_values is None:
             return self
         other = copy.copy(self)
-        other.pair_rewards, other.transition_rewards, other.terminal_values = (
-            self.rewards,
-            None,
-            None,
-        )
+        other.pair_rewards = self.rewards
+        other.transition_rewards = other.terminal_values = None
         return other
 
     def with_rewards(self, rewards: Any, per_step: bool = False) -> "MDP":

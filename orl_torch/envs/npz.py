@@ -8,6 +8,7 @@ import numpy as np
 
 from orl_torch.checks import MAX_NUMBERS, InputError, as_floats, check_choice, check_size
 from orl_torch.envs.environment import Environment
+from orl_torch.files import unpacked_size
 from orl_torch.mdp import MDP
 
 ARRAYS = (
@@ -41,8 +42,7 @@ def from_npz(path: str | Path, horizon: int | None = None) -> Environment:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as packed:
-        check_size("the archive", 8 * MAX_NUMBERS, bytes=sum(x.file_size for x in packed.filelist))
+    check_size("the archive", 8 * MAX_NUMBERS, bytes=unpacked_size(path))
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         for key in archive:
             check_choice("each key", key, (*ARRAYS, *SCALARS, *EXTRAS))

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, check_horizon, check_range, first_true
-from orl_torch.data import Log, PairTable, count, read_allowed, read_log, read_policy, read_rewards
+from orl_torch.data import Log, PairTable, read_allowed, read_log, read_policy, read_rewards
+from orl_torch.data.counts import terminal_states
 from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.results import REPORT_FILE
@@ -125,7 +126,7 @@ class LogStudy(Study):
             path, *self.labels, self.horizon, self.seen, self.settings.encoding
         )
         check_plan_size(self.log, self.horizon, len(values))
-        ended = count(self.log).terminal
+        ended = terminal_states(self.log)
         self.notes += unpaid_rewards(path, values, ended, self.labels[0])
         # A pair that neither file shows must not attract the plan.
         worst = values.nan_to_num(torch.inf).amin((1, 2, 3), keepdim=True)

@@ -1,7 +1,6 @@
 """The stored form of a model: tensors and plain values only, so loading runs no code."""
 
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import nn
 
 from orl_torch.checks import InputError
-from orl_torch.files import atomic
+from orl_torch.files import atomic, unpacked_size
 from orl_torch.models.anchor import AnchorModel
 from orl_torch.models.base import TransitionModel
 from orl_torch.models.consistency import check_stored
@@ -55,9 +54,8 @@ def read(folder: str | Path) -> dict[str, Any]:
     """The contents of the checkpoint in `folder`."""
     path = Path(folder) / FILE_NAME
     try:
-        with zipfile.ZipFile(path) as archive:  # torch never compresses, so this is no checkpoint
-            if sum(x.file_size for x in archive.infolist()) > 2 * path.stat().st_size:
-                raise ValueError("it expands")
+        if unpacked_size(path) > 2 * path.stat().st_size:  # torch never compresses a checkpoint
+            raise ValueError("it expands")
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         cause = error.strerror if isinstance(error, OSError) else "damaged, or not a checkpoint"

@@ -70,8 +70,7 @@ class CrossFit:
         return [Fold(rows, self._table(rest)) for rows, rest in self.episodes.splits(self.seed)]
 
     def given(self, policy: Tensor) -> Candidate:
-        """A policy that owes nothing to the log's outcomes."""
-        policy = policy.expand(-1 if len(policy) > 1 else self.task.horizon, -1, -1)
+        """A policy [H, S, A] that owes nothing to the log's outcomes."""
         policy = policy[: self.task.horizon]
         return Candidate(policy, [policy] * len(self.folds))
 

@@ -38,10 +38,8 @@ class Solution:
     def q(self) -> Tensor:
         """Action values [..., H, S, A]: V in terminal states, minus infinity if masked."""
         with torch.set_grad_enabled(self.v.requires_grad):
-            q, terminal = (
-                self._backup.masked_q(self._v[..., 1:, :], None),
-                self._backup.mdp.terminal,
-            )
+            terminal = self._backup.mdp.terminal
+            q = self._backup.masked_q(self._v[..., 1:, :], None)
             return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
 
     @cached_property

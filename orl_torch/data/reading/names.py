@@ -1,6 +1,6 @@
 """A log's labels, with the spellings that mean the same made one, or else asked about."""
 
-from typing import Any
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -19,7 +19,8 @@ def read_labels(
         return labels, codes
     names = list(labels)
     if len(codes) * len(table.files) > 1:
-        _undo_floats(names, [part for column in codes for part in _by_file(table, column)])
+        rows = table.file.bincount().tolist()
+        _undo_floats(names, [part for column in codes for part in column.split(rows)])
     for later, first in alike.items():
         if spellings == "merge":
             names[later] = names[first]
@@ -38,13 +39,7 @@ def used(labels: tuple[str, ...], *codes: Tensor) -> tuple[tuple[str, ...], list
     if kept[:-1].all():
         return labels, list(codes)
     moved = (kept.cumsum(0) - 1).index_fill(0, torch.tensor(len(labels)), EMPTY)
-    return tuple(x for x, keep in zip(labels, kept.tolist(), strict=False) if keep), [
-        moved[x] for x in codes
-    ]
-
-
-def _by_file(table: Table, column: Tensor) -> Any:
-    return column.split(table.file.bincount().tolist())
+    return tuple(compress(labels, kept.tolist())), [moved[x] for x in codes]
 
 
 def _undo_floats(names: list[str], columns: list[Tensor]) -> None:

@@ -77,9 +77,7 @@ def read_moments(table: Table) -> tuple[Times, bool]:
         low, high = map(float, (values := table.numbers("step")).aminmax())
         if low >= _SECONDS_FROM or _SERIAL_DAYS[0] <= low <= high <= _SERIAL_DAYS[1]:
             return Times([values.unique(return_inverse=True)[1]]), False
-        table.refuse(values != values.round(), "step", "is not a whole number")
-        table.refuse(values.abs() > 2**53, "step", "is too large to count steps")
-        return Times([values.long()]), True
+        return Times([table.whole_numbers("step", values)]), True
     table.refuse(table.fetch(sql.is_empty("step")), "step", "is empty")
     table.refuse(times.readings[0] == UNREAD, "step", "is not a date or time like the others")
     if table.kind("step") == "VARCHAR":

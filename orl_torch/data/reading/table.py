@@ -128,8 +128,9 @@ class Table:
         self.refuse(empty & needed, role, "is empty")
         return values
 
-    def whole_numbers(self, role: str) -> Tensor:
-        values = self.numbers(role)
+    def whole_numbers(self, role: str, values: Tensor | None = None) -> Tensor:
+        """[N]. `values` are the column's `numbers`, if they have been read already."""
+        values = self.numbers(role) if values is None else values
         self.refuse(
             (values != values.round()) | (values.abs() > 2**53), role, "is not a whole number"
         )

@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from orl_torch.checks import InputError
+from orl_torch.experiment import results
 from orl_torch.experiment.cli import folders
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
 
@@ -51,7 +52,7 @@ def _job(config: DictConfig) -> None:
     overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
         check_overrides(overrides, has_log=config.log is not None)
-        if folders.is_requeued() and (folder / "results.json").exists():
+        if folders.is_requeued() and (folder / results.FILE_NAME).exists():
             return print(f"{folder} was finished before the job was requeued")
         arguments = sys.argv[1:] if runtime.mode == RunMode.RUN else overrides
         with _resumable(folder, arguments), folders.claimed(folder):

@@ -12,6 +12,7 @@ import numpy as np
 
 from orl_torch.checks import InputError, check_size
 from orl_torch.data.reading.formats.source import Request, Source, check_bytes, matches
+from orl_torch.files import unpacked_size
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -30,7 +31,7 @@ def open_npz(path: Path, request: Request) -> Source:
 
     arrays = {}
     with zipfile.ZipFile(path) as archive:
-        check_bytes(sum(member.file_size for member in archive.infolist()))
+        check_bytes(unpacked_size(path))
         for name in archive.namelist():
             with archive.open(name) as file:
                 short = np.lib.format.read_magic(file) == (1, 0)

@@ -20,6 +20,7 @@ from orl_torch.data.reading.formats.source import (
     matches,
 )
 from orl_torch.data.reading.formats.text import open_rows
+from orl_torch.files import unpacked_size
 
 NO_VALUE = "=formula without a value"
 MAX_CELLS = 2**27
@@ -59,7 +60,7 @@ class _Book:
             return {sheet.title: sheet for sheet in found}
 
         with zipfile.ZipFile(path) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()))
+            check_bytes(unpacked_size(path))
             parts = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
             has_formulas = any(re.search(rb"<(\w+:)?f[ >/]", part) for part in parts)
             # Programs that cannot calculate set this flag, and may store zeros as the values.
