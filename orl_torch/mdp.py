@@ -1,7 +1,6 @@
 """The finite-horizon MDP record, checked on construction."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from orl_torch.checks import (
     InputError,
-    as_flags,
     as_floats,
     as_tensor,
     broadcast,
@@ -23,6 +21,7 @@ from orl_torch.checks import (
 from orl_torch.kernels import DenseKernel, Kernel, as_kernel
 from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.convert import expected, without_rows
+from orl_torch.mdp_inputs import Inputs, promote
 
 
 class MDP:
@@ -61,16 +60,16 @@ class MDP:
         self.discount = check_range("discount", discount, 0, 1)
         kernel = as_kernel(transitions)
         rewards = None if rewards is None else as_tensor("rewards", rewards)
-        self.kernel = _promote(kernel, rewards)
-        self._check_steps("transitions", kernel.shape[:-3], per_step)
-        self.terminal = self._terminal(terminal)
+        self.kernel = promote(kernel, rewards)
+        self._inputs.check_steps("transitions", kernel.shape[:-3], per_step)
+        self.terminal = self._inputs.terminal(terminal)
         self.allowed, self.has_mask = self._allowed(allowed), allowed is not None
-        self.initial = self._initial(initial)
+        self.initial = self._inputs.initial(initial)
         self._originals = Originals()
         self._set_rewards(rewards, transition_rewards, per_step, terminal_values)
         clean = without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
         if clean is not kernel:
-            self.kernel = _promote(clean, rewards)
+            self.kernel = promote(clean, rewards)
         self._check_kernel(clean, may_lose_mass=isinstance(transitions, Kernel))
         self._watch("transitions", transitions, self.kernel)
         self._watch("allowed", allowed, self.allowed)
@@ -183,7 +182,7 @@ class MDP:
         The rows of terminal states are never used, so they need not sum to one.
         """
         given = as_floats("policy", policy).to(self.device)
-        self._check_pairs("policy", given)
+        self._inputs.check_pairs("policy", given)
         broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
         check_entries("policy", given)
         check_sums("policy", given.sum(-1), ~self.terminal)
@@ -205,49 +204,12 @@ class MDP:
     def __repr__(self) -> str:
         return f"MDP({self.kernel}, horizon={self.horizon}, discount={self.discount})"
 
-    def _check_steps(self, name: str, lead: Sequence[int], per_step: bool) -> None:
-        if len(lead) == 1 and not per_step:
-            raise InputError(
-                f"{name} has one leading axis, which could hold steps or tasks: pass per_step=True "
-                f"for steps, or add an axis of size 1 after it for a batch ({name}[:, None])"
-            )
-        if lead and lead[-1] not in (1, self.horizon):
-            raise InputError(f"{name} has {lead[-1]} steps, not 1 or the horizon, {self.horizon}")
-
-    def _check_pairs(self, name: str, table: Tensor, per_step: bool = True) -> None:
-        pairs = f"{self.states}, {self.actions}"
-        if table.shape[-2:] != (self.states, self.actions) or table.numel() == 0:
-            raise InputError(
-                f"{name} must be [{pairs}] or [..., T, {pairs}], not {list(table.shape)}"
-            )
-        self._check_steps(name, table.shape[:-2], per_step)
-
-    def _terminal(self, terminal: Any) -> Tensor:
-        if terminal is None:
-            return torch.zeros(self.states, dtype=torch.bool, device=self.device)
-        flags = as_flags("terminal", terminal).to(self.device)
-        if flags.shape != (self.states,):
-            raise InputError(f"terminal must be bool [{self.states}], not {list(flags.shape)}")
-        return flags
+    @property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.kernel, self.horizon)
 
     def _allowed(self, allowed: Any) -> Tensor:
-        if allowed is None:
-            return torch.ones(self.states, self.actions, dtype=torch.bool, device=self.device)
-        flags = as_flags("allowed", allowed).to(self.device)
-        self._check_pairs("allowed", flags)
-        stuck = ~flags.any(-1)
-        refuse(stuck & ~self.terminal, "allowed", "leaves that state with no allowed action")
-        return flags | stuck.unsqueeze(-1)  # a terminal state's choice is moot
-
-    def _initial(self, initial: Any) -> Tensor:
-        if initial is None:
-            return self.kernel.tensors[0].new_full((self.states,), 1 / self.states)
-        given = as_floats("initial", initial)
-        if given.shape[-1:] != (self.states,):
-            raise InputError(f"initial must be [..., {self.states}], not {list(given.shape)}")
-        check_entries("initial", given)
-        check_sums("initial", given.sum(-1))
-        return given.to(self.device, self.dtype)
+        return self._inputs.allowed(allowed, self.terminal)
 
     def _set_rewards(
         self, rewards: Any, on_transitions: Any, per_step: bool, at_end: Any = None
@@ -257,8 +219,8 @@ class MDP:
         if rewards is None:
             rewards = torch.zeros(self.states, self.actions)
         self.pair_rewards = as_tensor("rewards", rewards).to(self.device, self.dtype)
-        self._check_pairs("rewards", self.pair_rewards, per_step)
-        self.terminal_values = None if at_end is None else self._terminal_values(at_end)
+        self._inputs.check_pairs("rewards", self.pair_rewards, per_step)
+        self.terminal_values = None if at_end is None else self._inputs.terminal_values(at_end)
         self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
         if not self.pair_rewards.is_meta and not self.pair_rewards.isfinite().all():
             self._mask_unavailable()
@@ -300,22 +262,8 @@ class MDP:
         sources, kept = (x.tensors if isinstance(x, Kernel) else [x] for x in (given, held))
         self._originals = self._originals.including(name, sources, kept)
 
-    def _terminal_values(self, given: Any) -> Tensor:
-        values = as_floats("terminal_values", given).to(self.device, self.dtype)
-        if values.shape[-1:] != (self.states,):
-            raise InputError(
-                f"terminal_values must be [..., {self.states}], not {list(values.shape)}"
-            )
-        check_entries("terminal_values", values, signed=True)
-        return values
-
     def _transition_rewards(self, given: Any) -> Kernel:
-        table = as_kernel(given, "transition_rewards").to(self.device, self.dtype)
-        if table.shape not in (self.kernel.shape, self.kernel.shape[-3:]):
-            raise InputError(
-                f"transition_rewards must have the kernel's shape, {list(self.kernel.shape)}, "
-                f"not {list(table.shape)}"
-            )
+        table = self._inputs.transition_rewards(given)
         table = without_rows(table, self._unused(table.shape[:-1], self.device))
         table.check("transition_rewards", signed=True)
         return table
@@ -332,11 +280,3 @@ class MDP:
             refuse(excess & self.live, "transitions", "sums to more than one", mass)
         else:
             check_sums("transitions", mass, self.live)
-
-
-def _promote(kernel: Kernel, rewards: Tensor | None) -> Kernel:
-    """The kernel in the wider dtype of the two, and on an accelerator if either is on one."""
-    if rewards is None:
-        return kernel
-    dtype = torch.promote_types(kernel.dtype, rewards.dtype)
-    return kernel.to(rewards.device if kernel.device.type == "cpu" else None, dtype)

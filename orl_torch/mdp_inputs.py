@@ -1,0 +1,93 @@
+"""An MDP's arguments, each checked against its sizes and put on its device."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, as_flags, as_floats, check_entries, check_sums, refuse
+from orl_torch.kernels import Kernel, as_kernel
+
+
+class Inputs(NamedTuple):
+    """Reads the arguments that go with this `kernel` and `horizon`. See `MDP` for their shapes."""
+
+    kernel: Kernel
+    horizon: int
+
+    def check_steps(self, name: str, lead: Sequence[int], per_step: bool) -> None:
+        if len(lead) == 1 and not per_step:
+            raise InputError(
+                f"{name} has one leading axis, which could hold steps or tasks: pass per_step=True "
+                f"for steps, or add an axis of size 1 after it for a batch ({name}[:, None])"
+            )
+        if lead and lead[-1] not in (1, self.horizon):
+            raise InputError(f"{name} has {lead[-1]} steps, not 1 or the horizon, {self.horizon}")
+
+    def check_pairs(self, name: str, table: Tensor, per_step: bool = True) -> None:
+        if table.shape[-2:] != self.kernel.shape[-3:-1] or table.numel() == 0:
+            pairs = f"{self.kernel.states}, {self.kernel.actions}"
+            raise InputError(
+                f"{name} must be [{pairs}] or [..., T, {pairs}], not {list(table.shape)}"
+            )
+        self.check_steps(name, table.shape[:-2], per_step)
+
+    def terminal(self, terminal: Any) -> Tensor:
+        states, device = self.kernel.states, self.kernel.device
+        if terminal is None:
+            return torch.zeros(states, dtype=torch.bool, device=device)
+        flags = as_flags("terminal", terminal).to(device)
+        if flags.shape != (states,):
+            raise InputError(f"terminal must be bool [{states}], not {list(flags.shape)}")
+        return flags
+
+    def allowed(self, allowed: Any, terminal: Tensor) -> Tensor:
+        if allowed is None:
+            return torch.ones(self.kernel.shape[-3:-1], dtype=torch.bool, device=terminal.device)
+        flags = as_flags("allowed", allowed).to(terminal.device)
+        self.check_pairs("allowed", flags)
+        stuck = ~flags.any(-1)
+        refuse(stuck & ~terminal, "allowed", "leaves that state with no allowed action")
+        return flags | stuck.unsqueeze(-1)  # a terminal state's choice is moot
+
+    def initial(self, initial: Any) -> Tensor:
+        kernel = self.kernel
+        if initial is None:
+            uniform = 1 / kernel.states
+            return torch.full((kernel.states,), uniform, dtype=kernel.dtype, device=kernel.device)
+        given = self._by_state("initial", initial)
+        check_entries("initial", given)
+        check_sums("initial", given.sum(-1))
+        return given.to(kernel.device, kernel.dtype)
+
+    def terminal_values(self, given: Any) -> Tensor:
+        values = self._by_state("terminal_values", given).to(self.kernel.device, self.kernel.dtype)
+        check_entries("terminal_values", values, signed=True)
+        return values
+
+    def transition_rewards(self, given: Any) -> Kernel:
+        kernel = self.kernel
+        table = as_kernel(given, "transition_rewards").to(kernel.device, kernel.dtype)
+        if table.shape not in (kernel.shape, kernel.shape[-3:]):
+            raise InputError(
+                f"transition_rewards must have the kernel's shape, {list(kernel.shape)}, "
+                f"not {list(table.shape)}"
+            )
+        return table
+
+    def _by_state(self, name: str, given: Any) -> Tensor:
+        values = as_floats(name, given)
+        if values.shape[-1:] != (self.kernel.states,):
+            raise InputError(
+                f"{name} must be [..., {self.kernel.states}], not {list(values.shape)}"
+            )
+        return values
+
+
+def promote(kernel: Kernel, rewards: Tensor | None) -> Kernel:
+    """The kernel in the wider dtype of the two, and on an accelerator if either is on one."""
+    if rewards is None:
+        return kernel
+    dtype = torch.promote_types(kernel.dtype, rewards.dtype)
+    return kernel.to(rewards.device if kernel.device.type == "cpu" else None, dtype)
