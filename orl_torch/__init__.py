@@ -61,6 +61,7 @@ from orl_torch.offline import (
 from orl_torch.planning import (
     InfeasibleError,
     Solution,
+    backend,
     constrained_plan,
     evaluate,
     occupancy,
@@ -91,6 +92,7 @@ __all__ = [
     "TransitionModel",
     "ValueAware",
     "anchor_weights",
+    "backend",
     "constrained_gap",
     "constrained_plan",
     "convex_weights",

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orl_torch.tracing import unwrapped
+
 MAX_NUMBERS = 2**28
 """The largest array that is built from a size setting or a file: 2 GiB of float64."""
 MAX_HORIZON = 2**24
@@ -55,11 +57,16 @@ def as_indices(name: str, value: Any, lowest: float = 0) -> Tensor:
     return indices
 
 
+def any_true(flags: Tensor) -> bool:
+    """Whether any entry is true: under `vmap`, in any member of the batch."""
+    return not flags.is_meta and bool(unwrapped(flags.any()).any())
+
+
 def first_true(flags: Tensor) -> list[int] | None:
     """The index of the first true entry, if there is one."""
-    if flags.is_meta or not flags.any():
+    if not any_true(flags):
         return None
-    position = int(flags.flatten().byte().argmax())
+    position = int(unwrapped(flags.flatten().byte().argmax()).max())
     return [int(i) for i in np.unravel_index(position, flags.shape)]
 
 
@@ -67,8 +74,14 @@ def refuse(bad: Tensor, name: str, problem: str, values: Tensor | None = None) -
     """Raise for the first true entry of `bad`, quoting the same entry of `values`."""
     index = first_true(bad)
     if index is not None:
-        found = "" if values is None else f": {values.expand_as(bad)[tuple(index)].item():.9g}"
+        found = "" if values is None else quoted(values.expand_as(bad)[tuple(index)])
         raise InputError(f"{name}{index or ''} {problem}{found}")
+
+
+def quoted(entry: Tensor) -> str:
+    """A bad entry for the end of a message; nothing under `vmap`, where it is one of many."""
+    entry = unwrapped(entry)
+    return f": {entry.item():.9g}" if entry.numel() == 1 else ""
 
 
 def invalid(values: Tensor, signed: bool) -> tuple[Tensor, str]:
@@ -78,10 +91,19 @@ def invalid(values: Tensor, signed: bool) -> tuple[Tensor, str]:
     return ~(values.isfinite() & (values >= 0)), "is negative or not finite"
 
 
+def all_valid(values: Tensor, signed: bool) -> bool:
+    """Whether nothing is `invalid`, in one pass."""
+    if values.is_meta or values.numel() == 0:
+        return True
+    low, high = map(float, unwrapped(values.detach()).aminmax())
+    return high < math.inf and (low > -math.inf if signed else low >= 0)
+
+
 def check_entries(name: str, values: Tensor, signed: bool = False) -> None:
     """Refuse NaN, infinity and, unless `signed`, negative entries."""
-    bad, problem = invalid(values, signed)
-    refuse(bad, name, problem, values)
+    if not all_valid(values, signed):
+        bad, problem = invalid(values, signed)
+        refuse(bad, name, problem, values)
 
 
 def sum_tolerance(dtype: torch.dtype) -> float:

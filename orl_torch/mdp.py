@@ -8,6 +8,8 @@ from torch import Tensor
 
 from orl_torch.checks import (
     InputError,
+    all_valid,
+    any_true,
     as_floats,
     as_tensor,
     broadcast,
@@ -22,6 +24,7 @@ from orl_torch.kernels import DenseKernel, Kernel, as_kernel
 from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.convert import expected, without_rows
 from orl_torch.mdp_inputs import Inputs, promote
+from orl_torch.tracing import eager, traced
 
 
 class MDP:
@@ -43,6 +46,7 @@ class MDP:
     The rows of masked pairs and of terminal states need not sum to one, and may be NaN.
     """
 
+    @eager
     def __init__(
         self,
         transitions: Any,
@@ -137,6 +141,7 @@ class MDP:
         other.transition_rewards = other.terminal_values = None
         return other
 
+    @eager
     def with_rewards(self, rewards: Any, per_step: bool = False) -> "MDP":
         """The same dynamics with `rewards`, [S, A] or [..., T, S, A], in place of all others."""
         other = copy.copy(self)
@@ -149,11 +154,12 @@ class MDP:
         other.discount = check_range("discount", discount, 0, 1)
         return other
 
+    @eager
     def with_allowed(self, allowed: Any) -> "MDP":
         """The same MDP restricted to those of its actions that `allowed` also admits."""
         other = copy.copy(self)
         other.allowed = self._allowed(self.allowed & self._allowed(allowed))
-        other.has_mask = other.allowed.ndim > 2 or not other.allowed.all()
+        other.has_mask = other.allowed.ndim > 2 or any_true(~other.allowed)
         return other
 
     def to(
@@ -186,8 +192,9 @@ class MDP:
         broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
         check_entries("policy", given)
         check_sums("policy", given.sum(-1), ~self.terminal)
-        masked = ~self.allowed & ~self.terminal.unsqueeze(-1)
-        refuse((given > 0) & masked, "policy", "gives weight to a masked action", given)
+        if self.has_mask:
+            masked = ~self.allowed & ~self.terminal.unsqueeze(-1)
+            refuse((given > 0) & masked, "policy", "gives weight to a masked action", given)
         return given.to(self.dtype)
 
     def __copy__(self) -> "MDP":
@@ -222,7 +229,7 @@ class MDP:
         self._inputs.check_pairs("rewards", self.pair_rewards, per_step)
         self.terminal_values = None if at_end is None else self._inputs.terminal_values(at_end)
         self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
-        if not self.pair_rewards.is_meta and not self.pair_rewards.isfinite().all():
+        if not all_valid(self.pair_rewards, signed=True):
             self._mask_unavailable()
         self.transition_rewards = (
             None if on_transitions is None else self._transition_rewards(on_transitions)
@@ -234,7 +241,7 @@ class MDP:
 
     def _mask_unavailable(self) -> None:
         """Minus infinity masks its action, and a masked pair's reward may be NaN."""
-        if (unavailable := self.pair_rewards == -torch.inf).any():
+        if any_true(unavailable := self.pair_rewards == -torch.inf):
             self.allowed, self.has_mask = self._allowed(self.allowed & ~unavailable), True
         ignored = self._unused(unavailable.shape, self.device) & ~self.pair_rewards.isfinite()
         self.pair_rewards = self.pair_rewards.masked_fill(ignored, 0)
@@ -242,7 +249,7 @@ class MDP:
 
     def _unused(self, shape: torch.Size, device: torch.device) -> Tensor:
         """The pairs of a table of this `shape` that are live at none of its steps."""
-        if self.device.type == "meta" or not (self.has_mask or self.terminal.any()):
+        if self.device.type == "meta" or not (self.has_mask or any_true(self.terminal)):
             return torch.zeros((), dtype=torch.bool)
         whole = torch.broadcast_shapes(shape, self.allowed.shape)
         return (self.live.expand(whole).sum_to_size(shape) == 0).to(device)
@@ -252,7 +259,7 @@ class MDP:
         tensors = (*self.kernel.tensors, *pay.tensors)
         if trained := any(x.requires_grad for x in tensors):
             pay.prepare()  # refuses a stale copy
-        if trained or DenseKernel in (type(self.kernel), type(pay)):
+        if trained or traced() or DenseKernel in (type(self.kernel), type(pay)):
             return expected(self.kernel, pay)
         if (version := versions(tensors)) not in self._expected:
             self._expected = {version: expected(self.kernel, pay)}
@@ -272,7 +279,7 @@ class MDP:
     def _check_kernel(self, kernel: Kernel, may_lose_mass: bool) -> None:
         kernel.check("transitions")
         mass = kernel.mass().to(self.device)
-        exact = mass.dtype == torch.float64 and not mass.is_meta
+        exact = mass.dtype == torch.float64 and not mass.is_meta and not traced()
         self._checked = versions(self.kernel.tensors)
         self._leak = float(((mass - 1).abs() * self.live).max()) if exact else 1.0
         if may_lose_mass:

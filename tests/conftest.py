@@ -6,12 +6,20 @@ from pathlib import Path
 import pytest
 import torch
 
+import orl_torch as orl
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def compiled():
+    with orl.backend("compiled"):
+        yield
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, as_floats, as_indices
+from orl_torch.checks import InputError, all_valid, any_true, as_floats, as_indices
 from orl_torch.kernels.axes import ravel
 from orl_torch.kernels.base import Kernel
 from orl_torch.kernels.dense import DenseKernel
@@ -37,9 +37,9 @@ def as_kernel(table: Any, name: str = "transitions") -> Kernel:
 
 def without_rows(kernel: Kernel, unused: Tensor) -> Kernel:
     """With zeros in the `unused` rows [..., S, A] if any is not finite, as 0 / 0 leaves them."""
-    if isinstance(kernel, DenseKernel) and unused.any() and not kernel.mass().isfinite().all():
+    if isinstance(kernel, DenseKernel) and any_true(unused) and not all_valid(kernel.mass(), True):
         return DenseKernel(kernel.table.masked_fill(unused.unsqueeze(-1), 0))
-    if isinstance(kernel, SparseKernel) and unused.any() and not kernel.values.isfinite().all():
+    if isinstance(kernel, SparseKernel) and any_true(unused) and not all_valid(kernel.values, True):
         idle = unused.flatten()[kernel.keys // kernel.states]
         return SparseKernel(kernel.keys, kernel.values.masked_fill(idle, 0), kernel.shape)
     return kernel

@@ -35,6 +35,14 @@ class SparseMatrix:
             self.distinct = _compress(*entries, (int(original.sum()), size[1]))
 
     @cached_property
+    def whole(self) -> Tensor:
+        """With every row, repeated or not."""
+        if self.copy_of is None:
+            return self.distinct
+        size = len(self.copy_of), self.distinct.shape[1]
+        return _compress(self.rows, self.columns, self.values.detach(), size)
+
+    @cached_property
     def transposed(self) -> Tensor:
         csr = self.distinct
         rows, order = csr.col_indices().sort(stable=True)

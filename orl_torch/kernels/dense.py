@@ -9,6 +9,7 @@ from orl_torch.checks import InputError, as_floats, check_entries
 from orl_torch.kernels.axes import align, at_step, common_lead, summed_outer
 from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import DenseCategorical
+from orl_torch.tracing import readable, traced
 
 _BLOCK_ROWS = 64
 
@@ -91,7 +92,8 @@ def _times_rows(vectors: Tensor, rows: Tensor) -> Tensor:
 
 def _in_blocks(rows: Tensor, vectors: Tensor) -> bool:
     """On some CPUs one matrix-vector product is several times slower than a batch of small ones."""
-    return vectors.shape[:-1].numel() == 1 and rows.is_cpu and rows.numel() >= 2**17
+    large = vectors.shape[:-1].numel() == 1 and rows.numel() >= 2**17
+    return large and not traced() and readable(vectors)
 
 
 def _blocks(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, as_floats, as_indices, first_true, invalid, refuse
+from orl_torch.checks import InputError, as_floats, as_indices, first_true, invalid, quoted, refuse
 from orl_torch.kernels.axes import align, common_lead, find, group, ravel, ungroup
 from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import Categorical
 from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.csr import SparseMatrix
+from orl_torch.tracing import traced
 
-_LAYOUTS = ("_matrix", "_by_step")
+_LAYOUTS = ("matrix", "_by_step")
 
 
 class SparseKernel(Kernel):
@@ -34,7 +35,7 @@ class SparseKernel(Kernel):
             self.values = values.new_zeros(len(self.keys)).scatter_add(0, slot, values)
         trained = [values] if values.requires_grad else []
         self._originals = Originals().including("the kernel's values", trained, [])
-        self._version = versions(self.tensors)
+        self._version = *versions(self.tensors), traced()
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the layouts, which torch cannot copy."""
@@ -68,23 +69,35 @@ class SparseKernel(Kernel):
         return tuple(self.keys // s % n for s, n in zip(strides, self.shape, strict=True))
 
     @cached_property
-    def _matrix(self) -> SparseMatrix:
+    def matrix(self) -> SparseMatrix:
+        """The block-diagonal matrix [blocks * S * A, blocks * S]."""
+        rows, columns, size = self._places()
+        return SparseMatrix(rows, columns, self.values, size)
+
+    def _places(self) -> tuple[Tensor, Tensor, tuple[int, int]]:
         rows, pairs = self.keys // self.states, self.states * self.actions
         columns = rows // pairs * self.states + self.keys % self.states
         blocks = self.shape[:-3].numel()
-        return SparseMatrix(rows, columns, self.values, (blocks * pairs, blocks * self.states))
+        return rows, columns, (blocks * pairs, blocks * self.states)
+
+    @property
+    def multiplied(self) -> int:
+        """The entries that a product reads."""
+        single = self.shape[:-3].numel() == 1
+        return int(self.matrix.distinct._nnz()) if single else len(self.keys)
 
     def prepare(self) -> None:
         self._originals.check()
-        if self._version != (version := versions(self.tensors)):
+        # What was laid out inside a transform holds its wrappers, and must not outlive it.
+        if self._version != (version := (*versions(self.tensors), traced())):
             self._version = version
             for name in _LAYOUTS:
                 vars(self).pop(name, None)
-        if self.steps == 1:
-            self._matrix  # noqa: B018 - built on first use
-        else:
+        if self.steps > 1:
             for kernel in self._by_step:
                 kernel.prepare()
+        elif not traced():
+            self.matrix  # noqa: B018 - built on first use
 
     def expect(self, values: Tensor) -> Tensor:
         return torch.unflatten(self._multiply(values, transposed=False), -1, self.shape[-3:-1])
@@ -97,16 +110,24 @@ class SparseKernel(Kernel):
         lead = common_lead(vectors.shape[:-1], own)
         if own.numel() == 1:
             flat = vectors.reshape(-1, vectors.shape[-1])
-            return self._matrix.multiply(flat, transposed).view(*lead, -1)
+            return self._product(flat, transposed).view(*lead, -1)
         blocks = group(vectors, lead, own)
-        product = self._matrix.multiply(blocks.flatten(1), transposed)
+        product = self._product(blocks.flatten(1), transposed)
         return ungroup(product.unflatten(1, (blocks.shape[1], -1)), lead, own)
+
+    def _product(self, vectors: Tensor, transposed: bool) -> Tensor:
+        if not traced():
+            return self.matrix.multiply(vectors, transposed)
+        rows, columns, size = self._places()  # no transform takes a sparse tensor
+        source, target = (rows, columns) if transposed else (columns, rows)
+        terms = self.values * vectors.index_select(1, source)
+        return terms.new_zeros(len(terms), size[transposed]).index_add(1, target, terms)
 
     def pullback(self, visits: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         own = self.shape[:-3]
         lead = common_lead(visits.shape[:-2], values.shape[:-1], own)
         left, right = group(visits.flatten(-2), lead, own), group(values, lead, own)
-        return (self._matrix.sampled_outer(left.flatten(1), right.flatten(1)),)
+        return (self.matrix.sampled_outer(left.flatten(1), right.flatten(1)),)
 
     def entries(self, *index: Tensor) -> Tensor:
         return find(self.keys, ravel(align(index, self.shape), self.shape), self.values)
@@ -148,4 +169,4 @@ class SparseKernel(Kernel):
         bad, problem = invalid(self.values, signed)
         if (first := first_true(bad)) is not None:
             index = [int(i[first[0]]) for i in self.index]
-            raise InputError(f"{name}{index} {problem}: {self.values[first[0]].item():.9g}")
+            raise InputError(f"{name}{index} {problem}{quoted(self.values[first[0]])}")

@@ -88,7 +88,9 @@ class PolicySearch:
         state = one_hot(first // pair.actions, pair.states).to(policy).unsqueeze(1)
         action = one_hot(first % pair.actions, pair.actions).to(policy).view(len(first), 1, 1, -1)
         for mdp in (pair.fitted, pair.true):
-            mass, _ = forward_sweep(mdp, lambda h: at_step(policy, h) if h else action, state, 1.0)
+            mass, _ = forward_sweep(
+                mdp, lambda h: at_step(policy, h) if h else action, state, 1.0, 0
+            )
             yield mass + UNREACHED
 
     def _improve(

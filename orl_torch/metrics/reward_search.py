@@ -16,11 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from orl_torch.kernels.axes import as_tasks, at_step
+from orl_torch.kernels.axes import as_tasks
 from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
 from orl_torch.metrics.comparison import Comparison
-from orl_torch.planning import evaluate, plan
-from orl_torch.planning.sweeps import forward_sweep
+from orl_torch.planning import backends, evaluate, plan
 
 SHAPED, SHAPING_ROUNDS = 128, 10
 BONUSES = (1e-4, 1e-2, 1e-6, 1e-3)
@@ -133,10 +132,9 @@ class RewardSearch:
         true, inflow = self.pair.true, start.unsqueeze(1)
 
         def visits(policy: Tensor) -> Tensor:
-            return forward_sweep(true, lambda h: at_step(policy, h), inflow, true.discount)[1]
+            return backends.forward(true, policy, inflow, true.discount, self.steps)[1]
 
-        surplus = visits(best) - visits(chosen)
-        return self._pull(surplus if self.pair.per_step else surplus.sum(1, keepdim=True))
+        return self._pull(visits(best) - visits(chosen))
 
     def _pull(self, weights: Tensor) -> Tensor:
         """The slope in the potential of `weights` . its tying reward."""

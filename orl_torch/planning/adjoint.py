@@ -6,7 +6,7 @@ is one forward sweep, giving visits d, and then
     dV/dr_h = d_h        dV/dpi_h = mass_h * Q_h        dV/dP = discount * sum_h d_h (x) V_{h+1}
 
 with the last as a single product. The adjoints use differentiable operations only, so higher
-derivatives are right too.
+derivatives are right too. `torch.func` differentiates the reference sweeps themselves.
 """
 
 from typing import Any
@@ -16,19 +16,28 @@ from torch import Tensor
 
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
+from orl_torch.planning import backends
 from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
+from orl_torch.tracing import traced
 
 
 def values(backup: Backup) -> Tensor:
     """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy."""
     mdp, policy = backup.mdp, backup.given if isinstance(backup, Fixed) else None
-    result: Tensor = _Values.apply(backup, mdp.rewards, policy, *mdp.kernel.tensors)  # type: ignore[no-untyped-call]
+    if traced():
+        return backward_sweep(backup)
+    inputs = mdp.rewards, policy, *mdp.kernel.tensors
+    if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)):
+        return backends.backward(backup)[0]
+    result: Tensor = _Values.apply(backup, *inputs)  # type: ignore[no-untyped-call]
     return result
 
 
 def visits(mdp: MDP, policy: Tensor) -> Tensor:
     """The undiscounted occupancy, differentiable in the start, the policy and the kernel."""
+    if traced():
+        return _follow(mdp, policy, mdp.initial.unsqueeze(-2), 1.0, mdp.horizon)[1]
     result: Tensor = _Visits.apply(mdp, mdp.initial, policy, *mdp.kernel.tensors)  # type: ignore[no-untyped-call]
     return result
 
@@ -36,24 +45,24 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
 class _Values(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, backup: Backup, *inputs: Tensor | None) -> Tensor:
-        ctx.backup, v = backup, backward_sweep(backup)
-        ctx.save_for_backward(v, *inputs)  # saved inputs let autograd notice in-place changes
+        ctx.backup, (v, policy) = backup, backends.backward(backup, for_gradient=True)
+        ctx.save_for_backward(v, policy, *inputs)  # so that autograd notices changes in place
         return v
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backup: Backup = ctx.backup
-        later = ctx.saved_tensors[0][..., 1:, :]
-        small = later.numel() * backup.mdp.actions <= NUMBERS_AT_ONCE
-        whole = backup.policy(later, None) if small else None
-
-        def policy(step: int) -> Tensor:
-            if whole is None:
-                return backup.policy(later.narrow(-2, step, 1), step)
-            return at_step(whole, step)
-
-        mass, pairs = forward_sweep(backup.mdp, policy, grad, backup.mdp.discount)
-        rewards = pairs if ctx.needs_input_grad[1] else None
+        backup, mdp, (v, policy, *_) = ctx.backup, ctx.backup.mdp, ctx.saved_tensors
+        later, wants_rewards = v[..., 1:, :], ctx.needs_input_grad[1]
+        per_step = any(ctx.needs_input_grad[3:]) or mdp.rewards.shape[-3:-2].numel() > 1
+        steps = mdp.horizon if per_step else int(wants_rewards)
+        if policy is None or torch.is_grad_enabled():
+            policy = _whole_policy(backup, later)
+        if policy is None:
+            one_step = lambda step: backup.policy(later.narrow(-2, step, 1), step)  # noqa: E731
+            mass, pairs = forward_sweep(mdp, one_step, grad, mdp.discount, steps)
+        else:
+            mass, pairs = _follow(mdp, policy, grad, mdp.discount, steps)
+        rewards = pairs if wants_rewards else None
         return None, rewards, *_policy_and_kernel_grads(ctx, backup, mass, pairs, later)
 
 
@@ -62,21 +71,33 @@ class _Visits(torch.autograd.Function):
     def forward(ctx: Any, mdp: MDP, initial: Tensor, policy: Tensor, *kernel: Tensor) -> Tensor:
         ctx.mdp = mdp
         ctx.save_for_backward(initial, policy, *kernel)
-        return _follow(mdp, policy)[1]
+        return backends.forward(mdp, policy, initial.unsqueeze(-2), 1.0, mdp.horizon, True)[1]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # <grad, occupancy> is the policy's undiscounted value when `grad` is the reward.
-        mdp, policy = ctx.mdp.with_discount(1.0), ctx.saved_tensors[1]
+        mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
-        backup = Fixed(mdp, policy)
-        v = values(backup)
-        grads = _policy_and_kernel_grads(ctx, backup, *_follow(mdp, policy), v[..., 1:, :])
-        return None, v[..., 0, :], *grads
+        backup, steps = Fixed(mdp, policy), mdp.horizon * any(ctx.needs_input_grad[3:])
+        v, flow = values(backup), _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
+        return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
 
 
-def _follow(mdp: MDP, policy: Tensor) -> tuple[Tensor, Tensor]:
-    return forward_sweep(mdp, lambda step: at_step(policy, step), mdp.initial.unsqueeze(-2), 1.0)
+def _whole_policy(backup: Backup, later: Tensor) -> Tensor | None:
+    """The policy of all steps; None if it is better found step by step."""
+    if not torch.is_grad_enabled() and (compiled := backends.policy(backup)) is not None:
+        return compiled
+    small = later.numel() * backup.mdp.actions <= NUMBERS_AT_ONCE
+    return backup.policy(later, None) if small or isinstance(backup, Fixed) else None
+
+
+def _follow(
+    mdp: MDP, policy: Tensor, inflow: Tensor, discount: float, steps: int
+) -> tuple[Tensor, Tensor]:
+    """The forward sweep: the reference's, if it may be differentiated."""
+    if torch.is_grad_enabled():
+        return forward_sweep(mdp, lambda step: at_step(policy, step), inflow, discount, steps)
+    return backends.forward(mdp, policy, inflow, discount, steps)
 
 
 def _policy_and_kernel_grads(

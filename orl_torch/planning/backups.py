@@ -12,12 +12,15 @@ from torch import Tensor
 
 from orl_torch.kernels.axes import at_step, common_lead
 from orl_torch.mdp import MDP
-
-TIE_ULPS = 8
-"""Action values this many rounding errors apart count as tied."""
+from orl_torch.tracing import traced
 
 NUMBERS_AT_ONCE = 2**22
 """Up to this size, the policies of all steps are found in one product."""
+
+
+def tie_width(dtype: torch.dtype) -> float:
+    """Action values this far apart, relative to their terms, count as tied: 8 rounding errors."""
+    return 8 * torch.finfo(dtype).eps
 
 
 class Backup(ABC):
@@ -29,13 +32,22 @@ class Backup(ABC):
             (1,), mdp.kernel.shape[:-3], mdp.rewards.shape[:-2], mdp.allowed.shape[:-2]
         )
 
+    def __call__(self, later: Tensor, step: int) -> Tensor:
+        """V [..., 1, S] at `step`."""
+        return self.value(later, step).masked_fill(self.mdp.terminal, 0)
+
     @abstractmethod
-    def value(self, q: Tensor, step: int) -> Tensor:
-        """V [..., 1, S] from one step's Q, before terminal states are zeroed."""
+    def value(self, later: Tensor, step: int) -> Tensor:
+        """V [..., 1, S] before terminal states are zeroed."""
 
     @abstractmethod
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         """The action probabilities, which are also dV/dQ. Broadcasts to [..., T, S, A]."""
+
+    def log_policy(self, later: Tensor, step: int | None) -> Tensor:
+        """Their logarithm. Where that is minus infinity it has no gradient."""
+        policy = self.policy(later, step)
+        return policy.masked_fill(policy == 0, 1).log().masked_fill(policy == 0, -math.inf)
 
     def q(self, later: Tensor, step: int | None) -> Tensor:
         """Q = r + discount * P V [..., T, S, A], at masked and terminal pairs too."""
@@ -44,28 +56,39 @@ class Backup(ABC):
     def masked_q(self, later: Tensor, step: int | None) -> Tensor:
         """Q with zero at terminal states and minus infinity at masked actions."""
         q = self.q(later, step).masked_fill(self.mdp.terminal.unsqueeze(-1), 0)
-        return self._mask(q, step)
+        return self.mask(q, step)
+
+    def mask(self, q: Tensor, step: int | None) -> Tensor:
+        """`q` with minus infinity at masked actions."""
+        return q.where(at_step(self.mdp.allowed, step), -math.inf) if self.mdp.has_mask else q
 
     def _backup(self, rewards: Tensor, later: Tensor, step: int | None) -> Tensor:
         kernel = self.mdp.kernel if step is None else self.mdp.kernel.at(step)
         expected = kernel.expect(later)
-        whole = expected.shape == common_lead(expected.shape, rewards.shape)
-        out = expected if whole and not torch.is_grad_enabled() else None  # saves a large array
-        return torch.add(rewards, expected, alpha=self.mdp.discount, out=out)
-
-    def _mask(self, q: Tensor, step: int | None) -> Tensor:
-        return q.where(at_step(self.mdp.allowed, step), -math.inf) if self.mdp.has_mask else q
+        if (
+            torch.is_grad_enabled()
+            or traced()
+            or expected.shape != common_lead(expected.shape, rewards.shape)
+        ):
+            return torch.add(rewards, expected, alpha=self.mdp.discount)
+        return torch.add(rewards, expected, alpha=self.mdp.discount, out=expected)  # saves an array
 
 
 class Greedy(Backup):
     """V = max Q. Ties go to the lowest action."""
 
-    def value(self, q: Tensor, step: int) -> Tensor:
-        return self._mask(q, step).amax(-1)
+    def value(self, later: Tensor, step: int) -> Tensor:
+        q = self.q(later, step)
+        best = self.mask(q.detach(), step).amax(-1)
+        if not (q.requires_grad or traced()):
+            return best
+        # The gradient follows the policy, where that of a maximum would be shared among ties.
+        return best + (self.policy(later, step) * (q - q.detach())).sum(-1)
 
     @torch.no_grad()
     def policy(self, later: Tensor, step: int | None) -> Tensor:
-        if step is None and later.numel() * self.mdp.actions > NUMBERS_AT_ONCE:
+        large = later.numel() * self.mdp.actions > NUMBERS_AT_ONCE
+        if step is None and large and not traced():
             policy = later.new_empty(*later.shape, self.mdp.actions)
             for h in range(self.mdp.horizon):
                 policy.narrow(-3, h, 1).copy_(self.policy(later.narrow(-2, h, 1), h))
@@ -74,13 +97,13 @@ class Greedy(Backup):
         # rounding error keeps ties independent of the kernel's format and of the device.
         q = self.masked_q(later, step)
         rewards = at_step(self.mdp.rewards, step)
-        if later.is_cpu and later.min() >= 0 and rewards.min() >= 0:
+        if later.is_cpu and not traced() and later.min() >= 0 and rewards.min() >= 0:
             magnitude = q.clamp(min=0)
         else:
             magnitude = self._backup(rewards.abs(), later.abs(), step)
-        slack = magnitude.mul_(TIE_ULPS * torch.finfo(q.dtype).eps)
-        tied = q >= q.amax(-1, keepdim=True) - slack
-        return torch.zeros_like(q).scatter_(-1, tied.byte().argmax(-1, keepdim=True), 1)
+        tied = q >= q.amax(-1, keepdim=True) - magnitude * tie_width(q.dtype)
+        lowest = tied.byte().argmax(-1, keepdim=True)
+        return (lowest == torch.arange(self.mdp.actions, device=q.device)).to(q.dtype)
 
 
 class Soft(Backup):
@@ -90,12 +113,16 @@ class Soft(Backup):
         super().__init__(mdp)
         self.temperature = temperature
 
-    def value(self, q: Tensor, step: int) -> Tensor:
-        best, logits = self._logits(self._mask(q, step))
+    def value(self, later: Tensor, step: int) -> Tensor:
+        best, logits = self._logits(self.mask(self.q(later, step), step))
         return best.squeeze(-1) + self.temperature * logits.logsumexp(-1)
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         return self._logits(self.masked_q(later, step))[1].softmax(-1)
+
+    def log_policy(self, later: Tensor, step: int | None) -> Tensor:
+        logits = self._logits(self.masked_q(later, step))[1]
+        return self.mask(logits.clamp(min=torch.finfo(logits.dtype).min), step).log_softmax(-1)
 
     def _logits(self, q: Tensor) -> tuple[Tensor, Tensor]:
         """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
@@ -110,8 +137,8 @@ class Fixed(Backup):
         super().__init__(mdp)
         self.given, self.lead = given, common_lead(self.lead, given.shape[:-2])
 
-    def value(self, q: Tensor, step: int) -> Tensor:
-        return (at_step(self.given, step) * q).sum(-1)
+    def value(self, later: Tensor, step: int) -> Tensor:
+        return (at_step(self.given, step) * self.q(later, step)).sum(-1)
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         return at_step(self.given, step)

@@ -10,8 +10,9 @@ from orl_torch.checks import InputError, as_floats, check_entries, check_range, 
 from orl_torch.kernels import LowRankKernel
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
-from orl_torch.planning import adjoint
+from orl_torch.planning import adjoint, backends
 from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
+from orl_torch.tracing import eager, traced
 
 
 class Solution:
@@ -21,33 +22,59 @@ class Solution:
         v: state values [..., H+1, S]; the last step holds the terminal values, or zero.
         value: the value from the start distribution [...].
 
-    `q` and `policy` are computed from the MDP when they are first read.
+    `q`, `policy` and `log_policy` are computed from the MDP when they are first read.
     """
 
     def __init__(self, backup: Backup, terminal_values: Tensor | None = None) -> None:
         mdp, v = backup.mdp, adjoint.values(backup)
         # The sweep's own values, in which the terminal ones are part of the rewards.
-        self.v = self._v = v.expand(*common_lead(v.shape[:-2], mdp.batch_shape), -1, -1)
+        self.v = self._v = v
+        if mdp.initial.ndim > 1:
+            self.v = self._v = v.expand(*common_lead(v.shape[:-2], mdp.initial.shape[:-1]), -1, -1)
         self._backup, self._ends = backup, terminal_values is not None
         if terminal_values is not None:
             last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
-            self.v = v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
-        self.value = (v[..., 0, :] * mdp.initial).sum(-1)
+            self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
+        first = self.v.select(-2, 0)
+        self.value = first @ mdp.initial if mdp.initial.ndim == 1 else (first * mdp.initial).sum(-1)
 
     @cached_property
+    @eager
     def q(self) -> Tensor:
         """Action values [..., H, S, A]: V in terminal states, minus infinity if masked."""
-        with torch.set_grad_enabled(self.v.requires_grad):
+        with self._as_when_solved():
             terminal = self._backup.mdp.terminal
             q = self._backup.masked_q(self._v[..., 1:, :], None)
             return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
 
     @cached_property
+    @eager
     def policy(self) -> Tensor:
         """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
-        with torch.set_grad_enabled(self.v.requires_grad):
+        with self._as_when_solved():
+            later, backup = self._v[..., 1:, :], self._backup
+            constant = isinstance(backup, Greedy) or not self.v.requires_grad
+            policy = backends.policy(backup) if constant else None
+            return (backup.policy(later, None) if policy is None else policy).expand(
+                *later.shape, -1
+            )
+
+    @cached_property
+    @eager
+    def log_policy(self) -> Tensor:
+        """log `policy` [..., H, S, A]. A soft plan's is (Q - V) / temperature.
+
+        That is finite for every allowed action, also where the probability rounds to zero.
+        """
+        with self._as_when_solved():
             later = self._v[..., 1:, :]
-            return self._backup.policy(later, None).expand(*later.shape, -1)
+            return self._backup.log_policy(later, None).expand(*later.shape, -1)
+
+    def _as_when_solved(self) -> torch.set_grad_enabled:
+        """What is cached must not lose its gradient by being read first without one."""
+        return torch.set_grad_enabled(
+            self.v.requires_grad or (traced() and torch.is_grad_enabled())
+        )
 
     def q_for(self, weights: Any, rewards: Any) -> Tensor:
         """Action values [..., H, N] of N choices that are in no table, in a low-rank model.
@@ -68,6 +95,7 @@ class Solution:
         return pay + mdp.discount * kernel.basis_values(self.v[..., 1:, :]) @ mix.T
 
 
+@eager
 def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     """The optimal values and policy; above temperature 0, the entropy-regularised ones.
 
@@ -79,11 +107,13 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     return Solution(Soft(now, temperature) if temperature else Greedy(now), mdp.terminal_values)
 
 
+@eager
 def evaluate(mdp: MDP, policy: Any) -> Solution:
     """The values of `policy`: probabilities [S, A] or [..., T, S, A]."""
     return Solution(Fixed(_settled(mdp), mdp.as_policy(policy)), mdp.terminal_values)
 
 
+@eager
 def occupancy(mdp: MDP, policy: Any) -> Tensor:
     """The probability of taking each pair at each step [..., H, S, A], undiscounted.
 

@@ -1,0 +1,54 @@
+"""Faster ways to the results of `planning.sweeps`, outside autograd. `choice` picks among them.
+
+The compiled ones are imported only when chosen, since Numba is slow to import.
+"""
+
+from torch import Tensor
+
+from orl_torch.kernels.axes import at_step, common_lead
+from orl_torch.mdp import MDP
+from orl_torch.planning.backends import settling
+from orl_torch.planning.backends.choice import Backend, backend, choose, repeatable
+from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
+from orl_torch.planning.sweeps import backward_sweep, forward_sweep
+
+__all__ = ["Backend", "backend", "backward", "choose", "forward", "policy", "repeatable"]
+
+
+def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor | None]:
+    """`backward_sweep`, and `for_gradient` the policy too, where it comes at little cost."""
+    given = [backup.given] if isinstance(backup, Fixed) else []
+    hard = isinstance(backup, Greedy) and backup.lead[-1] == 1
+    chosen = choose(backup.mdp, backup.lead[:-1], *given, hard=hard, counts=True)
+    if chosen is Backend.REFERENCE:
+        return backward_sweep(backup), None
+    if chosen is Backend.TORCH:
+        return settling.run(settling.Stepwise(backup), backup), None
+    from orl_torch.planning.backends.compiled import elimination, sweeps
+
+    if chosen is Backend.ELIMINATION:
+        return settling.run(elimination.Elimination(backup), backup), None
+    if for_gradient and isinstance(backup, Soft):
+        return sweeps.with_policy(backup)
+    return settling.run(sweeps.Backward(backup), backup).to(backup.mdp.dtype), None
+
+
+def policy(backup: Backup) -> Tensor | None:
+    """A plan's policy [..., H, S, A], if a compiled sweep finds it faster than torch would."""
+    if isinstance(backup, Fixed) or choose(backup.mdp, backup.lead[:-1]) is not Backend.COMPILED:
+        return None
+    from orl_torch.planning.backends.compiled import sweeps
+
+    return sweeps.with_policy(backup)[1]
+
+
+def forward(
+    mdp: MDP, policy: Tensor, inflow: Tensor, discount: float, steps: int, counts: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`forward_sweep` under a `policy` that is a table [..., T, S, A]."""
+    batch = common_lead(inflow.shape[:-2], policy.shape[:-3], mdp.kernel.shape[:-4])
+    if choose(mdp, batch, policy, inflow, counts=counts) is not Backend.COMPILED:
+        return forward_sweep(mdp, lambda step: at_step(policy, step), inflow, discount, steps)
+    from orl_torch.planning.backends.compiled import sweeps
+
+    return sweeps.forward(mdp, policy, inflow, discount, steps)

@@ -1,0 +1,126 @@
+"""Hard plans in a large dense kernel that leave unread the rows that cannot win.
+
+Say V moves by amounts that span m, and all the rows of a state have a mass of c in common. Then
+no two of its Qs move apart by more than discount * (1 - c) * m. So an action that trailed the best
+need not be read again until such moves add up to its lag. This loses nothing but rounding.
+"""
+
+import functools
+from math import inf
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from orl_torch.planning.backends.compiled.batches import floats
+from orl_torch.planning.backends.compiled.factors import padded
+from orl_torch.planning.backends.compiled.jit import in_threads, loop
+from orl_torch.planning.backends.compiled.lanes import total, where
+from orl_torch.planning.backends.compiled.memory import packed, partial
+from orl_torch.planning.backends.compiled.products import EIGHT, ONE, dot
+from orl_torch.planning.backends.settling import Stepwise
+from orl_torch.planning.backups import Backup
+
+MEMORY_BOUND = 4
+"""How many multiply-adds an entry is worth when it is read for one alone."""
+
+MOST_READ = 0.4
+"""Past this share of the rows, one matrix product for all tasks is faster than a row at a time."""
+
+
+class Elimination(Stepwise):
+    """`lags` [S, A, tasks] bounds from below how far each Q trails its state's best."""
+
+    def __init__(self, backup: Backup) -> None:
+        super().__init__(backup)
+        self.mdp = mdp = backup.mdp
+        self.values = self.v.numpy().reshape(-1, mdp.horizon + 1, mdp.states)
+        self.table, self.rewards = floats(mdp.kernel.to_dense()), self._by_pair(mdp.rewards)
+        self.lags, self.unshared = np.empty_like(self.rewards), np.empty(mdp.states)
+        self.next = self.v.new_empty(len(self.values), padded(mdp.states)).numpy()  # rows aligned
+        compare = functools.partial(loop(_unshared), self.table, mdp.actions, self.unshared)
+        in_threads(compare, mdp.states, MEMORY_BOUND * len(self.table))
+
+    def advance(self, start: int, stop: int) -> None:
+        for step in reversed(range(start, stop)):
+            now = self._every_row(step) if step + 1 == self.mdp.horizon else self._backup(step)
+            self.values[:, step] = np.where(self.mdp.terminal.numpy(), 0, now.T)
+
+    def _backup(self, step: int) -> Any:
+        """V [S, tasks]."""
+        mdp, later = self.mdp, self.values[:, step + 1]
+        moved = later - self.values[:, step + 2]
+        low, high = moved.min(-1), moved.max(-1)
+        gains = np.outer(self.unshared, mdp.discount * (high - low))
+        gains += 2 * mdp.leak * np.maximum(-low, high)
+        due = loop(_shorten)(self.lags, gains)
+        if len(later) > 2 and due > MOST_READ * self.lags.size:
+            return self._every_row(step)
+        self.next[:, : mdp.states], now = later, np.full_like(gains, -inf)
+        inputs = self.table, self.rewards, mdp.discount, self.next, self.lags, now
+
+        def read(first: int, last: int) -> None:
+            listed, q = np.empty(self.lags[0].size, np.int64), np.empty(self.lags[0].size)
+            loop(_read_due)(first, last, listed, q, *inputs)
+
+        in_threads(read, mdp.states, MEMORY_BOUND * due * mdp.states)
+        return now
+
+    def _every_row(self, step: int) -> Any:
+        last = step + 1 == self.mdp.horizon
+        q = self.rewards if last else self._by_pair(self.backup.q(self.later(step), step))
+        np.subtract(now := q.max(1, keepdims=True), q, out=self.lags)
+        return now[:, 0]
+
+    def _by_pair(self, table: Tensor) -> Any:
+        """[..., 1, S, A] as [S, A, tasks], with minus infinity where masked."""
+        masked = self.backup.mask(table.detach(), None).expand(*self.backup.lead, -1, -1).numpy()
+        return np.moveaxis(masked.reshape(-1, *masked.shape[-2:]), 0, -1).copy()
+
+
+def _unshared(table: Any, actions: int, out: Any, first: int, last: int) -> None:
+    """One less the mass that all the rows of a state have in common."""
+    states = len(out)
+    for state in range(first, last):
+        rows, shared = packed(table, ONE) + state * actions * states, 0.0
+        for i in range((states + 7) >> 3):
+            least = partial(packed(rows, EIGHT), i, states - 8 * i)
+            for action in range(1, actions):
+                row = partial(packed(rows + action * states, EIGHT), i, states - 8 * i)
+                least = where(row < least, row, least)
+            shared += total(least)
+        out[state] = max(0.0, 1 - shared)
+
+
+def _shorten(lags: Any, gains: Any) -> int:
+    """Takes `gains` [S, tasks] off the lags, and counts those that are used up."""
+    due = 0
+    for state in range(lags.shape[0]):
+        for action in range(lags.shape[1]):
+            for task in range(lags.shape[2]):
+                lags[state, action, task] -= gains[state, task]
+                due += not lags[state, action, task] > 0
+    return due
+
+
+def _read_due(
+    first: int, last: int, due: Any, q: Any,
+    table: Any, rewards: Any, discount: float, later: Any, lags: Any, now: Any,
+) -> None:  # fmt: skip
+    """Renews the lags that are used up. A row serves its tasks in turn, while it is cached."""
+    states, actions, tasks = lags.shape
+    for state in range(first, last):
+        count = 0
+        for action in range(actions):
+            for task in range(tasks):  # without a branch, which could not be predicted
+                due[count] = action << 32 | task
+                count += not lags[state, action, task] > 0
+        for i in range(count):
+            action, task = due[i] >> 32, due[i] & 0xFFFFFFFF
+            row = packed(table, ONE) + (state * actions + action) * states
+            expected = dot(row, packed(later, ONE) + task * later.shape[1], states)
+            q[i] = rewards[state, action, task] + discount * expected
+            now[state, task] = np.maximum(now[state, task], q[i])
+        for i in range(count):
+            action, task = due[i] >> 32, due[i] & 0xFFFFFFFF
+            lags[state, action, task] = now[state, task] - q[i]

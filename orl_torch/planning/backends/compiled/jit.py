@@ -1,0 +1,69 @@
+"""Compiling a loop, keeping it on disk, and running it on several threads."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+THREAD_WORK = 2**21
+"""The multiply-adds that make a thread worth waking."""
+
+# The loops allocate nothing, so they need no reference counts, which slow calls and compiling.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+
+
+def helper(function: Function) -> Function:
+    """A function for compiled loops to call."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+@cache
+def loop(function: Any, width: int = 1) -> Callable[..., Any]:
+    """`function`, compiled at its first call or read from Numba's cache.
+
+    That cache misses a change in another file, and processes that add two signatures under one
+    name can mix them up. So the name holds the width and a digest of every file that is compiled.
+    """
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{width}_{_digest(function.__code__.co_filename)}"
+    try:
+        return cast(Callable[..., Any], numba.njit(named, cache=True, **_OPTIONS))
+    except RuntimeError:  # no folder can be written to
+        return cast(Callable[..., Any], numba.njit(named, **_OPTIONS))
+
+
+def _digest(caller: str) -> str:
+    files = sorted({Path(caller), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+
+
+def in_threads(task: Callable[[int, int], object], count: int, work: float) -> None:
+    """`task(first, last)` over `range(count)`, on as many of torch's threads as `work` repays.
+
+    They are Python's threads, since Numba's own abort after a fork or under concurrent calls.
+    """
+    threads = max(1, min(torch.get_num_threads(), count, int(work // THREAD_WORK)))
+    edges = [count * i // threads for i in range(threads + 1)]
+    others = [_pool(os.getpid()).submit(task, *edges[i : i + 2]) for i in range(1, threads)]
+    task(0, edges[1])
+    for other in others:
+        other.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count())

@@ -1,0 +1,91 @@
+"""The compiled loops, as functions of tensors. They compute in float64."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from orl_torch.kernels.axes import common_lead
+from orl_torch.mdp import MDP
+from orl_torch.planning.backends.compiled import loops
+from orl_torch.planning.backends.compiled.batches import Batch, Table, grouped
+from orl_torch.planning.backends.compiled.factors import Factoring
+from orl_torch.planning.backends.sizes import step_work
+from orl_torch.planning.backups import Backup, Fixed, Soft, tie_width
+
+
+class Backward:
+    """A backward sweep that fills `v` [..., H+1, S] and, `with_policy`, `policy` [..., H, S, A]."""
+
+    def __init__(self, backup: Backup, with_policy: bool = False) -> None:
+        self.mdp = mdp = backup.mdp
+        self.batch = batch = grouped(backup.lead[:-1], mdp.kernel)
+        self.kernel = Factoring(mdp.kernel, batch)
+        self.v, v = batch.empty(mdp.horizon + 1, mdp.states)
+        v.flat.reshape(-1, mdp.horizon + 1, mdp.states)[:, -1] = 0
+        policy, mask = batch.nothing, batch.nothing
+        if isinstance(backup, Fixed):
+            policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
+        else:
+            soft = isinstance(backup, Soft)
+            self.rule = (
+                (loops.SOFT, backup.temperature) if soft else (loops.GREEDY, tie_width(mdp.dtype))
+            )
+            mask = barred(mdp, batch)
+            if with_policy:
+                self.policy, policy = batch.empty(mdp.horizon, mdp.states, mdp.actions)
+        self.tables = (
+            mdp.terminal.contiguous().numpy(),
+            batch.table(mdp.rewards, 2),
+            mask,
+            policy,
+            v,
+        )
+
+    def advance(self, start: int, stop: int) -> None:
+        """Steps `start` to `stop` from the values at `stop`."""
+        kernel, work = self.kernel.factors, (stop - start) * step_work(self.mdp.kernel)
+        space = 3 * kernel.size + self.kernel.panels
+        settings = start, stop, self.mdp.discount, *self.rule
+        self.batch.run(loops.backward, space, work, kernel, *self.tables, *settings)
+
+
+def with_policy(backup: Backup) -> tuple[Tensor, Tensor]:
+    """A plan's values and its policy, from one sweep."""
+    sweep = Backward(backup, with_policy=True)
+    sweep.advance(0, backup.mdp.horizon)
+    return sweep.v.to(backup.mdp.dtype), sweep.policy.to(backup.mdp.dtype)
+
+
+def forward(
+    mdp: MDP, policy: Tensor, inflow: Tensor, discount: float, steps: int
+) -> tuple[Tensor, Tensor]:
+    """As `backends.forward`."""
+    own = mdp.kernel.shape[:-4]
+    batch = grouped(common_lead(inflow.shape[:-2], policy.shape[:-3], own), mdp.kernel)
+    kernel = Factoring(mdp.kernel, batch)
+    states, on_states = batch.empty(mdp.horizon, mdp.states)
+    pairs, on_pairs = batch.empty(steps, mdp.states, mdp.actions)
+    tables = (
+        batch.table(policy, 2),
+        batch.table(inflow, 1),
+        on_states,
+        on_pairs if steps else batch.nothing,
+    )
+    settings = inflow.shape[-2], mdp.horizon, float(discount)
+    work, terminal = mdp.horizon * step_work(mdp.kernel), mdp.terminal.contiguous().numpy()
+    batch.run(
+        loops.forward,
+        kernel.factors.size + kernel.panels,
+        work,
+        kernel.factors,
+        terminal,
+        *tables,
+        *settings,
+    )
+    return states.to(mdp.dtype), pairs.to(mdp.dtype)
+
+
+def barred(mdp: MDP, batch: Batch) -> Table:
+    """Minus infinity at the masked pairs, and zero elsewhere."""
+    return batch.table(torch.where(mdp.allowed, 0, -math.inf), 2) if mdp.has_mask else batch.nothing

@@ -1,0 +1,215 @@
+"""Every back end against the reference sweeps, which plain autograd differentiates."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import orl_torch as orl
+from orl_torch.kernels.axes import at_step
+from orl_torch.planning.backends import Backend, choice, choose, settling, sizes
+from orl_torch.planning.backends.compiled import factors, jit
+from orl_torch.planning.backups import Fixed, Greedy, Soft
+from orl_torch.planning.sweeps import backward_sweep, forward_sweep
+
+import cases
+
+
+def assert_agree(found, expected, relative=1e-12):
+    assert found.shape == expected.shape
+    assert (found - expected).abs().max() <= relative * expected.abs().max()
+
+
+def random_problem(seed, kind=None, stationary=False):
+    """An MDP and a policy of any size and kind, with batch axes on any part, and often ties."""
+    rng = np.random.default_rng(seed)
+    S, A, H = (int(rng.integers(1, most)) for most in (40, 6, 12))
+    batch = [(), (), (2,), (3,), (19,), (3, 4)][rng.integers(6)]
+    H, per_step = (8 * H, 0) if stationary else (H, 0.4)
+
+    def lead():
+        if rng.random() < 0.3:
+            return ()
+        return (
+            *(n if rng.random() < 0.6 else 1 for n in batch),
+            H if rng.random() < per_step else 1,
+        )
+
+    kind, mass = kind or cases.KINDS[seed % len(cases.KINDS)], rng.choice([1, 1, 0.8])
+    kernel = cases.kernel(kind, rng, () if stationary else lead(), S, A, mass)[0]
+    rewards = torch.from_numpy(rng.random((*lead(), S, A)) - rng.choice([0, 0.5, 1]))
+    if kind == "shared_row" or rng.random() < 0.3:
+        rewards = (2 * rewards).round()
+    mdp = orl.MDP(
+        kernel.map(lambda tensor: tensor.clone().requires_grad_()),
+        rewards.requires_grad_(),
+        H,
+        cases.simplex(rng, S).requires_grad_(),
+        discount=rng.choice([1, 1, 0.8, 0]),
+        allowed=cases.mask(rng, *lead(), S, A) if rng.random() < 0.5 else None,
+        terminal=rng.random(S) < rng.choice([0, 0.3]),
+        per_step=True,
+    )
+    weights = (
+        cases.thinned(rng, cases.simplex(rng, *lead(), S, A)).add(1e-9 * mdp.has_mask) * mdp.allowed
+    )
+    return mdp, (weights / weights.sum(-1, keepdim=True)).requires_grad_()
+
+
+def reference(name, mdp, policy):
+    if name == "occupancy":
+        follow, start = lambda step: at_step(policy, step), mdp.initial.unsqueeze(-2)
+        return forward_sweep(mdp, follow, start, 1.0, mdp.horizon)[1], None
+    backup = {"hard": Greedy(mdp), "soft": Soft(mdp, 0.3), "fixed": Fixed(mdp, policy)}[name]
+    v = backward_sweep(backup)
+    return v, backup.policy(v[..., 1:, :], None)
+
+
+def solve(name, mdp, policy):
+    if name == "occupancy":
+        return orl.occupancy(mdp, policy), None
+    found = orl.evaluate(mdp, policy) if name == "fixed" else orl.plan(mdp, 0.3 * (name == "soft"))
+    return found.v, found.policy
+
+
+def gradients(result, inputs):
+    weights = torch.from_numpy(np.random.default_rng(0).random(result.shape))
+    return torch.autograd.grad(result, inputs, weights, retain_graph=True, materialize_grads=True)
+
+
+def check_against_reference(name, mdp, policy, inputs):
+    (expected, their_policy), found = reference(name, mdp, policy), solve(name, mdp, policy)[0]
+    expected = expected.expand_as(found)
+    assert_agree(found, expected)
+    for pair in zip(gradients(found, inputs), gradients(expected, inputs), strict=True):
+        assert_agree(*pair)
+    with torch.no_grad():
+        found, our_policy = solve(name, mdp, policy)
+    assert_agree(found, expected)
+    if our_policy is not None:
+        assert_agree(our_policy, their_policy.expand_as(our_policy))
+
+
+def check_all(mdp, policy):
+    inputs = [mdp.rewards, mdp.initial, policy, *mdp.kernel.tensors]
+    for name in ("hard", "soft", "fixed", "occupancy"):
+        check_against_reference(name, mdp, policy, inputs)
+
+
+SEEDS = range(int(os.environ.get("ORL_INSTANCES", 60)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("backend", ["compiled", "reference"])
+def test_values_policies_and_gradients_agree(seed, backend):
+    with orl.backend(backend):
+        check_all(*random_problem(seed))
+
+
+@pytest.fixture
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(getattr(request, "param", 3))
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("threads", [1, 3], indirect=True)
+@pytest.mark.parametrize("kind", ["dense", None])
+def test_the_back_ends_for_large_kernels_agree(seed, kind, threads, compiled, monkeypatch):
+    """With the limits at zero, small problems take the paths of large ones."""
+    for module, name in [(sizes, "SMALL_STEP"), (choice, "SMALL_STEP"), (factors, "PANELLED")]:
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(settling, "WORK_BETWEEN_TESTS", 0)
+    monkeypatch.setattr(jit, "THREAD_WORK", 1)
+    check_all(*random_problem(seed + 1000 + seed // 2, kind, stationary=seed % 3 > 0))
+
+
+@pytest.mark.parametrize("lead", [(), (2, 1)], ids=str)
+def test_repeated_sparse_rows_agree(lead, compiled):
+    rng = np.random.default_rng(0)
+    table = cases.thinned(rng, cases.simplex(rng, *lead, 300, 1, 300)).repeat_interleave(5, -2)
+    mdp = orl.MDP(table.to_sparse(), torch.rand(300, 5).double().requires_grad_(), 3)
+    assert mdp.kernel.matrix.copy_of is not None
+    for name in ("hard", "soft", "occupancy"):
+        policy = cases.simplex(rng, 300, 5).requires_grad_()
+        check_against_reference(name, mdp, policy, [mdp.rewards, policy])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_other_dtypes_are_kept(dtype, compiled):
+    mdp = cases.mdp(0, "dense")
+    best, exact = orl.plan(mdp.to(dtype), 0.5), orl.plan(mdp, 0.5)
+    assert best.v.dtype == best.policy.dtype == dtype
+    assert_agree(best.v, exact.v, 10 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("action", [0, 1])
+def test_a_reward_that_became_nan_is_not_hidden(temperature, action, compiled):
+    mdp = orl.envs.random_mdp().mdp
+    mdp.rewards[0, action] = torch.nan
+    assert orl.plan(mdp, temperature).value.isnan()
+
+
+def test_a_subclass_keeps_its_own_products(compiled):
+    class Halved(orl.DenseKernel):
+        def expect(self, values):
+            return super().expect(values) / 2
+
+    mdp = orl.envs.random_mdp().mdp
+    halved = orl.MDP(Halved(mdp.kernel.table), mdp.rewards, mdp.horizon)
+    assert choose(mdp, ()) is Backend.COMPILED
+    assert_agree(orl.plan(halved).v, orl.plan(mdp.with_discount(0.5)).v)
+
+
+def test_a_horizon_that_outgrew_its_tables_reads_no_stray_memory(compiled):
+    mdp = orl.MDP(np.full((2, 2, 2), 0.5), np.ones((3, 2, 2)), 3, per_step=True)
+    mdp.horizon = 1000
+    with pytest.raises(IndexError):
+        orl.plan(mdp)
+
+
+def many_values(seed):
+    mdp = orl.envs.random_mdp(seed=seed).mdp
+    with orl.backend("compiled"):
+        return orl.plan(
+            mdp.with_rewards(np.random.default_rng(0).random((200, 1, 20, 4)))
+        ).v.numpy()
+
+
+def test_plans_run_side_by_side_in_threads(threads):
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(many_values, range(8))), [*map(many_values, range(8))])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_work_after_a_fork(threads):
+    jit.in_threads(lambda first, last: None, 3, 1e9)
+    child = multiprocessing.get_context("fork").Process(target=jit.in_threads, args=(max, 3, 1e9))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+FRESH = """
+import sys, torch, orl_torch as orl
+mdp = orl.envs.random_mdp(horizon=400).mdp
+best = orl.plan(mdp.with_rewards(mdp.rewards.clone().requires_grad_()), 0.1)
+best.value.backward()
+orl.evaluate(mdp, best.policy)
+assert "numba" not in sys.modules and "torch._dynamo" not in sys.modules
+orl.plan(mdp)
+assert "numba" in sys.modules
+"""
+
+
+def test_the_compiler_is_loaded_only_once_there_is_work_for_it():
+    subprocess.run([sys.executable, "-c", FRESH], check=True)
