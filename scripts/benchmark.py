@@ -1,4 +1,4 @@
-"""Time the planner beside its peers, in float64 at H=50. Prints Markdown tables."""
+"""Time the planner beside its peers, in float64. Prints Markdown tables."""
 
 import argparse
 import multiprocessing
@@ -6,11 +6,11 @@ import resource
 import statistics
 import sys
 import time
-from typing import NamedTuple
 
 import numpy as np
 import peers
 import torch
+from peers import Case
 
 import orl_torch as orl
 
@@ -18,19 +18,10 @@ PEERS = {
     "cpu": {"QuantEcon": [peers.quantecon], "JAX": [peers.jax_scan, peers.jax_dense]},
     "cuda": {"Plain torch": [peers.torch_loop]},
 }
+ROUNDS = 3
 
 
-class Case(NamedTuple):
-    rows: torch.Tensor
-    rewards: np.ndarray
-    gradient: bool = False
-
-    @property
-    def sparse(self):
-        return self.rows.is_sparse
-
-
-def from_env(env, tasks=1, gradient=False):
+def from_env(env, tasks=1, **options):
     mdp, kernel = env.mdp, env.mdp.kernel
     shape = (mdp.states * mdp.actions, mdp.states)
     if isinstance(kernel, orl.SparseKernel):
@@ -41,30 +32,57 @@ def from_env(env, tasks=1, gradient=False):
     else:
         rows = kernel.to_dense().reshape(shape)
     rewards = np.random.default_rng(0).random((tasks, mdp.states, mdp.actions))
-    return Case(rows, mdp.rewards.numpy()[None] if tasks == 1 else rewards, gradient)
+    return Case(rows, mdp.rewards.numpy()[None] if tasks == 1 else rewards, **options)
+
+
+def gymnasium(name):
+    """The peers have no terminal states, so here they keep their mass and pay nothing."""
+    mdp = orl.envs.gymnasium_table(name).mdp
+    table, ended = mdp.kernel.to_dense(), mdp.terminal
+    table[ended] = torch.eye(mdp.states).double()[ended].unsqueeze(1)
+    rewards = mdp.rewards * ~ended.unsqueeze(-1)
+    return Case(table.flatten(0, 1).to_sparse(), rewards.numpy()[None], horizon=200)
 
 
 def dense(**options):
     return from_env(orl.envs.random_mdp(states=500, actions=10), **options)
 
 
-def sticky(tasks=1):
-    """Each state keeps 95% of its mass, so the values never settle."""
-    case = dense(tasks=tasks)
-    return case._replace(
-        rows=0.05 * case.rows + 0.95 * torch.eye(500).double().repeat_interleave(10, 0)
-    )
+def sticky(states, actions, tasks=1, models=(), **options):
+    """Each row keeps 97% of its mass in place, so the values never settle."""
+    rng = np.random.default_rng(0)
+    rows = 0.03 * rng.dirichlet(np.ones(states), (*models, states * actions))
+    rows += 0.97 * np.eye(states).repeat(actions, 0)
+    return Case(torch.from_numpy(rows), rng.random((tasks, states, actions)), **options)
 
 
-CASES = {
-    "ICU-Sepsis, 1 reward": lambda: from_env(orl.envs.icu_sepsis()),
-    "ICU-Sepsis, 64 rewards": lambda: from_env(orl.envs.icu_sepsis(), 64),
-    "Dense 500 x 10, 1 reward": dense,
-    "Dense 500 x 10, 64 rewards": lambda: dense(tasks=64),
-    "Sparse 100,000 x 5 x 10": lambda: from_env(orl.envs.random_mdp(50, 100_000, 5, 10)),
-    "Gradient in the dense kernel": lambda: dense(gradient=True),
+GROUPS = {
+    "small, long or slow to mix": {
+        "Sticky 20 x 4, H = 400": lambda: sticky(20, 4, horizon=400),
+        "FrozenLake8x8, H = 200": lambda: gymnasium("FrozenLake8x8-v1"),
+        "Taxi, H = 200": lambda: gymnasium("Taxi-v4"),
+        "Sticky 500 x 10": lambda: sticky(500, 10),
+        "Sticky 500 x 10, 64 rewards": lambda: sticky(500, 10, 64),
+        "500 sticky models 20 x 4, H = 30": lambda: sticky(20, 4, 500, (500,), horizon=30),
+        "Gradient of a soft plan 100 x 4, H = 200": lambda: sticky(
+            100, 4, horizon=200, gradient="rewards", temperature=0.1
+        ),
+    },
+    "large": {
+        "ICU-Sepsis": lambda: from_env(orl.envs.icu_sepsis()),
+        "ICU-Sepsis, 64 rewards": lambda: from_env(orl.envs.icu_sepsis(), 64),
+        "Dense 500 x 10": dense,
+        "Dense 500 x 10, 64 rewards": lambda: dense(tasks=64),
+        "Sparse 100,000 x 5 x 10": lambda: from_env(orl.envs.random_mdp(50, 100_000, 5, 10)),
+        "Gradient in the dense kernel": lambda: dense(gradient="rows"),
+    },
+    "reading every row at every step": {
+        "Soft, sticky 500 x 10": lambda: sticky(500, 10, temperature=0.1),
+        "Soft, sticky 500 x 10, 64 rewards": lambda: sticky(500, 10, 64, temperature=0.1),
+    },
 }
-SLOW_MIXING = {"Sticky dense, 1 reward": sticky, "Sticky dense, 64 rewards": lambda: sticky(64)}
+GPU_GROUPS = {"for a GPU": {"Sticky 500 x 10, 4,096 rewards": lambda: sticky(500, 10, 4096)}}
+CASES = {name: make for group in (GROUPS | GPU_GROUPS).values() for name, make in group.items()}
 
 
 def timed(function):
@@ -76,9 +94,14 @@ def timed(function):
 
 
 def median_ms(solve):
-    time.sleep(0.3)  # lets the last library's worker threads stop spinning
+    time.sleep(0.2)  # lets the last library's worker threads stop spinning
     first = timed(solve)[1]
-    return statistics.median(timed(solve)[1] for _ in range(int(np.clip(1500 / first, 3, 30))))
+    return statistics.median(timed(solve)[1] for _ in range(int(np.clip(400 / first, 1, 100))))
+
+
+def in_turns(solvers):
+    """Each one's best median. Taking turns keeps a busy spell from falling on one of them."""
+    return np.min([[median_ms(solve) for solve in solvers] for _ in range(ROUNDS)], 0)
 
 
 def as_array(result):
@@ -86,28 +109,33 @@ def as_array(result):
 
 
 def peak_megabytes(name, device):
-    """Runs in a process of its own. On a CPU it counts torch and the inputs too."""
-    peers.ours((CASES | SLOW_MIXING)[name](), device)()
+    """Runs in a process of its own. On a CPU it counts torch, Numba and the inputs too."""
+    with orl.backend("compiled"):
+        peers.ours(CASES[name](), device)()
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def compare(name, case, device):
+def compare(name, device):
+    case = CASES[name]()
     solve, building = timed(lambda: peers.ours(case, device))
-    expected, ours, theirs = as_array(solve()), median_ms(solve), []
-    for makers in PEERS[device].values():
-        solvers = list(filter(None, (make(case, device) for make in makers)))
-        for peer in solvers:
-            np.testing.assert_allclose(as_array(peer()), expected, rtol=0, atol=1e-10)
-        theirs.append(min(map(median_ms, solvers), default=np.inf))
-    cells = [f"{ms:,.1f}" if np.isfinite(ms) else "" for ms in (ours, *theirs)]
+    expected = as_array(solve())
+    others = [
+        (peer, make(case, device)) for peer, makers in PEERS[device].items() for make in makers
+    ]
+    owners, solvers = zip(*((peer, solver) for peer, solver in others if solver), strict=True)
+    for solver in solvers:
+        np.testing.assert_allclose(as_array(solver()), expected, rtol=0, atol=1e-10)
+    ours, *theirs = in_turns([solve, *solvers])
+    best = [np.min(theirs, initial=np.inf, where=np.equal(owners, peer)) for peer in PEERS[device]]
+    cells = [f"{ms:,.{2 * (ms < 10)}f}" if np.isfinite(ms) else "" for ms in (ours, *best)]
     # A server forks the worker, so that it does not inherit this process's peak memory.
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         peak = pool.apply(peak_megabytes, (name, device))
-    row(name, *cells, f"{min(theirs) / ours:.1f}", f"{building:,.0f}", f"{peak:,.0f}")
-    return min(theirs) / ours
+    row(name, *cells, f"{min(best) / ours:.1f}", f"{building:,.0f}", f"{peak:,.0f}")
+    return min(best) / ours
 
 
 def machine_limits(device):
@@ -116,11 +144,11 @@ def machine_limits(device):
         torch.rand(n, dtype=torch.float64, device=device) for n in (2_500_000, 1500**2)
     )
     square = square.view(1500, 1500)
-    reading, multiplying = median_ms(table.sum), median_ms(lambda: square @ square)
+    reading, multiplying = in_turns([table.sum, lambda: square @ square])
     print(
-        f"Reading the dense kernel {peers.HORIZON} times takes {peers.HORIZON * reading:.1f} ms "
+        f"Reading the 500 x 10 kernel 50 times takes {50 * reading:.1f} ms "
         f"({20 / reading:.0f} GB/s). At torch's {2 * 1500**3 / multiplying / 1e6:.0f} GFLOP/s, "
-        f"64 rewards take {peers.HORIZON * 64 * 2.5e6 / 1500**3 * multiplying:.0f} ms."
+        f"64 rewards take {50 * 64 * 2.5e6 / 1500**3 * multiplying:.0f} ms."
     )
 
 
@@ -128,21 +156,27 @@ def row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def speed_ups(names, device):
+    for name in names:
+        try:
+            yield compare(name, device)
+        except orl.InputError as missing:
+            row(name, str(missing))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=PEERS, default="cpu")
-    device = parser.parse_args().device
+    parser.add_argument("--only", default="", help="run the cases with this in their name")
+    options = parser.parse_args()
+    device = options.device
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device")
-    names = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
-    row(*names)
-    row(*["---"] * len(names))
-    ratios = []
-    for name, make in (CASES | SLOW_MIXING).items():
-        try:
-            ratios += [compare(name, make(), device)] * (name in CASES)
-        except orl.InputError as missing:
-            row(name, str(missing))
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nGeometric mean of the first {len(ratios)} speed-ups: {mean:.1f}.")
+    header = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
+    row(*header)
+    row(*["---"] * len(header))
+    for title, group in (GROUPS | GPU_GROUPS if device == "cuda" else GROUPS).items():
+        if ratios := list(speed_ups([name for name in group if options.only in name], device)):
+            mean = f"**{statistics.geometric_mean(ratios):.1f}**"
+            row(f"**Geometric mean: {title}**", *[""] * (len(header) - 4), mean, "", "")
     machine_limits(device)

@@ -1,45 +1,71 @@
 """The planners that the benchmark times. Each takes a case and gives a function that solves it.
 
-A case has `rows` [S*A, S], a dense or sparse tensor, and `rewards` [tasks, S, A]. A solver returns
-the first step's values [tasks, S] or, for a gradient case, the gradient of their mean in `rows`.
+A solver returns the first step's values [tasks or models, S] or, for a gradient case, the gradient
+of their mean.
 """
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import orl_torch as orl
 
-HORIZON = 50
+
+class Case(NamedTuple):
+    """`rows` [S*A, S], dense or sparse, or [models, S*A, S]; `rewards` [tasks or models, S, A]."""
+
+    rows: torch.Tensor
+    rewards: np.ndarray
+    horizon: int = 50
+    gradient: str | None = None  # in the "rows" or in the "rewards"
+    temperature: float = 0.0
+
+    @property
+    def sparse(self):
+        return self.rows.is_sparse
+
+    @property
+    def models(self):
+        return self.rows.ndim > 2
+
+
+def leaves(case, device):
+    inputs = {"rows": case.rows.detach(), "rewards": torch.from_numpy(case.rewards)}
+    return {name: x.to(device).requires_grad_(name == case.gradient) for name, x in inputs.items()}
 
 
 def ours(case, device):
-    tasks, states, actions = case.rewards.shape
-    rewards = torch.from_numpy(case.rewards[:, None] if tasks > 1 else case.rewards[0]).to(device)
-    if case.sparse:
-        mdp = orl.MDP(case.rows.to(device), rewards, HORIZON)
-    else:
-        rows = case.rows.detach().to(device).requires_grad_(case.gradient)
-        mdp = orl.MDP(rows.view(states, actions, states), rewards, HORIZON)
+    inputs, (tasks, states, actions) = leaves(case, device), case.rewards.shape
+    rows, rewards = (
+        inputs["rows"],
+        inputs["rewards"][:, None] if tasks > 1 else inputs["rewards"][0],
+    )
+    if not case.sparse:
+        rows = rows.view(*(tasks, 1) * case.models, states, actions, states)
+    mdp = orl.MDP(rows, rewards, case.horizon)
     if case.gradient:
-        return lambda: torch.autograd.grad(orl.plan(mdp).value, rows)[0]
-    return lambda: orl.plan(mdp).v[..., 0, :]
+        wanted = inputs[case.gradient]
+        return lambda: torch.autograd.grad(orl.plan(mdp, case.temperature).value, wanted)[0]
+    return lambda: orl.plan(mdp, case.temperature).v[..., 0, :]
 
 
 def torch_loop(case, device):
-    rewards = torch.from_numpy(case.rewards).to(device).permute(1, 2, 0).contiguous()
+    inputs = leaves(case, device)
+    rows, rewards, heat = *inputs.values(), case.temperature
     if case.sparse:
         with warnings.catch_warnings(action="ignore"):
-            rows = case.rows.to(device).to_sparse_csr()
-    else:
-        rows = case.rows.detach().to(device).requires_grad_(case.gradient)
+            rows = rows.to_sparse_csr()
 
     def solve():
-        v = torch.zeros_like(rewards[:, 0])
-        for _ in range(HORIZON):
-            v = (rewards + (rows @ v).view_as(rewards)).amax(1)
-        return torch.autograd.grad(v.mean(), rows)[0] if case.gradient else v.T
+        v = torch.zeros_like(rewards[..., 0])
+        for _ in range(case.horizon):
+            q = rewards + (rows @ v[..., None] if case.models else (rows @ v.T).T).reshape_as(
+                rewards
+            )
+            v = heat * (q / heat).logsumexp(-1) if heat else q.amax(-1)
+        return torch.autograd.grad(v.mean(), inputs[case.gradient])[0] if case.gradient else v
 
     return solve
 
@@ -55,13 +81,15 @@ def as_numpy(rows):
 def quantecon(case, device):
     from quantecon.markov import DiscreteDP, backward_induction
 
-    if case.gradient:
+    if case.gradient or case.temperature:
         return None
-    rows = as_numpy(case.rows)
-    pairs = np.divmod(np.arange(case.rows.shape[0]), case.rewards.shape[-1])
+    rows = as_numpy(case.rows) if case.models else [as_numpy(case.rows)] * len(case.rewards)
+    pairs = np.divmod(np.arange(case.rewards[0].size), case.rewards.shape[-1])
     with warnings.catch_warnings(action="ignore"):  # that a discount of 1 rules out other methods
-        tasks = [DiscreteDP(rewards.ravel(), rows, 1.0, *pairs) for rewards in case.rewards]
-    return lambda: np.stack([backward_induction(task, HORIZON)[0][0] for task in tasks])
+        tasks = [
+            DiscreteDP(r.ravel(), p, 1.0, *pairs) for r, p in zip(case.rewards, rows, strict=True)
+        ]
+    return lambda: np.stack([backward_induction(task, case.horizon)[0][0] for task in tasks])
 
 
 def jax_scan(case, device, densify=False):
@@ -69,8 +97,10 @@ def jax_scan(case, device, densify=False):
     from jax.experimental.sparse import BCSR
 
     jax.config.update("jax_enable_x64", True)
-    rewards = jax.numpy.asarray(case.rewards.transpose(1, 2, 0))
-    rewards = rewards[..., 0] if len(case.rewards) == 1 else rewards
+    heat, tasks = case.temperature, len(case.rewards) > 1 and not case.models
+    rewards = jax.numpy.asarray(
+        np.moveaxis(case.rewards, 0, -1) if tasks else case.rewards.squeeze()
+    )
     if case.sparse and not densify:
         rows = BCSR.from_scipy_sparse(as_numpy(case.rows))
     else:
@@ -78,13 +108,18 @@ def jax_scan(case, device, densify=False):
 
     def values(rows, rewards):
         def backup(v, _):
-            return ((rewards + (rows @ v).reshape(rewards.shape)).max(1),) * 2
+            q = rewards + (rows @ v).reshape(rewards.shape)
+            return (heat * jax.nn.logsumexp(q / heat, 1) if heat else q.max(1),) * 2
 
-        return jax.lax.scan(backup, 0 * rewards[:, 0], length=HORIZON)[1]
+        return jax.lax.scan(backup, 0 * rewards[:, 0], length=case.horizon)[1]
 
     if case.gradient:
-        gradient = jax.jit(jax.grad(lambda *inputs: values(*inputs)[-1].mean()))
+        wanted = ("rows", "rewards").index(case.gradient)
+        gradient = jax.jit(jax.grad(lambda *inputs: values(*inputs)[-1].mean(), wanted))
         return lambda: np.asarray(gradient(rows, rewards))
+    if case.models:
+        solve = jax.jit(jax.vmap(values))
+        return lambda: np.asarray(solve(rows, rewards))[:, -1]
     solve = jax.jit(values)
     return lambda: np.asarray(solve(rows, rewards))[-1].T
 
