@@ -8,12 +8,25 @@ import torch
 
 import orl_torch as orl
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+def pytest_addoption(parser):
+    parser.addoption("--simulate", action="store_true", help="stand in for a GPU on the CPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
+@pytest.fixture(scope="session")
+def accelerator(request):
+    if request.config.getoption("--simulate"):
+        import simulated  # which changes torch for the rest of the process
+
+        return simulated.DEVICE
+    if not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    return torch.device("cuda")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
-    return torch.device(request.param)
+    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("accelerator")
 
 
 @pytest.fixture

@@ -14,8 +14,12 @@ from orl_torch.envs import Environment, logging_policy
 from orl_torch.experiment.settings import Settings
 from orl_torch.experiment.study import Refit, Study, unpaid_rewards
 from orl_torch.mdp import MDP
+from orl_torch.metrics.brackets import global_bracket, local_bracket, reward_bracket
+from orl_torch.metrics.comparison import Comparison
+from orl_torch.metrics.distance import row_distances
 from orl_torch.models import TransitionModel
 from orl_torch.planning import evaluate, plan
+from orl_torch.planning.backends import repeatable
 from orl_torch.theory import local_radius
 
 
@@ -24,6 +28,7 @@ class EnvStudy(Study):
         "A [lower, upper] pair brackets a supremum: lower is attained, upper is proved.",
     )
 
+    @repeatable()
     def __init__(self, env: Environment, settings: Settings, device: torch.device) -> None:
         self.settings, self.horizon = settings, env.mdp.horizon
         check_range("budget", settings.budget, 0)
@@ -49,10 +54,11 @@ class EnvStudy(Study):
 
     def measure(self, model: TransitionModel) -> tuple[dict[str, float], Tensor | None]:
         true, fitted, budget = self.true, self._fitted(model), self.settings.budget
-        everywhere = metrics.global_uniform_error(true, fitted, budget)
-        nearby = metrics.local_uniform_error(true, fitted, self._eps_opt(model), budget)
-        any_reward = metrics.reward_free_gap(true, fitted, budget, self.tasks.values)
-        errors = self._row_errors(fitted)
+        pair = Comparison(true, fitted)
+        everywhere = global_bracket(pair, budget)
+        nearby = local_bracket(pair, self._eps_opt(model), budget)
+        any_reward = reward_bracket(pair, budget, self.tasks.values)
+        errors = self._row_errors(pair)
         values = {
             "fit/mean_tv": math.nan if errors is None else float(errors.nanmean()),
             **self.truth,
@@ -75,9 +81,9 @@ class EnvStudy(Study):
         self.write_policy(folder, PairTable(policy * self.true.live, self.tasks.tasks))
         return {}
 
-    def _row_errors(self, fitted: MDP) -> Tensor | None:
+    def _row_errors(self, pair: Comparison) -> Tensor | None:
         try:
-            distance = metrics.total_variation(self.true, fitted)
+            distance = row_distances(pair)
         except InputError as too_large:
             self.notes = tuple(dict.fromkeys((*self.notes, f"No fit/mean_tv: {too_large}.")))
             return None
@@ -107,8 +113,9 @@ class EnvStudy(Study):
         settings, true = self.settings, self.true
         if settings.rewards is not None:
             labels = self.log.state_labels, self.log.action_labels
-            needed = true.live.cpu()
-            table = read_rewards(settings.rewards, *labels, self.horizon, needed, settings.encoding)
+            table = read_rewards(
+                settings.rewards, *labels, self.horizon, true.live, settings.encoding
+            )
             self.notes += unpaid_rewards(
                 settings.rewards, table.values, true.terminal.cpu(), labels[0]
             )

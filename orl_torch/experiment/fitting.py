@@ -62,7 +62,9 @@ class Fitting(LightningModule):
         return optimizer
 
     def on_train_epoch_start(self) -> None:
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0]))
+        seed = int(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0])
+        # torch.manual_seed records a stack trace for each kind of device, which outlasts an epoch.
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
         self.model.train()
 
     def training_step(self, batch: Transitions) -> Tensor:

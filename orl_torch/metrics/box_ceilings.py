@@ -1,13 +1,10 @@
 """Proved ceilings from a box around the values, at the cost of a few plans. See docs/proofs.md."""
 
-from functools import lru_cache
-
 from torch import Tensor
 
 from orl_torch.mdp import MDP
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison, action_values
-from orl_torch.metrics.distance import overlap
 
 
 def policy_ceiling(pair: Comparison, policies: PolicyClass) -> float:
@@ -19,6 +16,7 @@ def reward_ceiling(pair: Comparison) -> float:
     """A bound on the suboptimality of the fitted plan, over all rewards in [0, 1]."""
     ones = pair.zeros(pair.states, pair.actions) + 1
     unit = Comparison(pair.true.with_rewards(ones), pair.fitted.with_rewards(ones))
+    unit.overlap = pair.overlap
     policies = PolicyClass(unit)
     policies.fitted_box[1] = policies.true_box[1] = 0  # other rewards give lower values
     errors = policies.largest(_error_bounds(unit, policies, any_reward=True), 0)
@@ -27,7 +25,6 @@ def reward_ceiling(pair: Comparison) -> float:
 
 def _error_bounds(pair: Comparison, policies: PolicyClass, any_reward: bool = False) -> Tensor:
     """Upper bounds on Q^_1 - Q_1 and on its negative [2, 1, S, A]."""
-    shared = lru_cache(maxsize=1)(overlap)
     either_terminal = (pair.true.terminal | pair.fitted.terminal).unsqueeze(-1)
     error = pair.zeros(2, 1, pair.states)
     for step in reversed(range(pair.horizon)):
@@ -38,7 +35,7 @@ def _error_bounds(pair: Comparison, policies: PolicyClass, any_reward: bool = Fa
         true_v = true_v.minimum(error + fitted_v.flip(0))
         bounds = _signed_q(pair.fitted, fitted_v, step)
         bounds = bounds + _signed_q(pair.true, true_v.flip(0), step).flip(0)
-        common = shared(pair.true.kernel.at(step), pair.fitted.kernel.at(step))
+        common = pair.overlap(pair.true.kernel.at(step), pair.fitted.kernel.at(step))
         if common is not None:
             saved = pair.true.discount * common.expect((fitted_v + true_v - error).clamp(min=0))
             bounds = bounds - saved.masked_fill(either_terminal, 0)

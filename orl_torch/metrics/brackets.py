@@ -17,6 +17,7 @@ from orl_torch.metrics.enumeration import worst_policy
 from orl_torch.metrics.policy_search import PolicySearch
 from orl_torch.metrics.reward_search import RewardSearch
 from orl_torch.planning import plan
+from orl_torch.planning.backends import repeatable
 
 SINKHORN_SWEEPS = (0, 8)
 """The pairwise ceilings that are tried in turn, while the budget lasts."""
@@ -33,25 +34,33 @@ class Bracket(NamedTuple):
         return f"Bracket(lower={self.lower:.6g}, upper={self.upper:.6g})"
 
 
-@torch.no_grad()
 def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET) -> Bracket:
     """The supremum over all policies of max |Q^_1 - Q_1|. The witness is a policy [H, S, A].
 
     The search and the ceilings may each spend `budget` operations.
     """
-    pair = Comparison(true, fitted)
+    return global_bracket(Comparison(true, fitted), budget)
+
+
+@torch.no_grad()
+@repeatable()
+def global_bracket(pair: Comparison, budget: float) -> Bracket:
     if (witness := worst_policy(pair, Budget(budget))) is not None:
         return _bracket(pair.error(witness), 0, witness)
     witness = PolicySearch(pair).run(Budget(budget))
     return _bracket(pair.error(witness), policy_ceiling(pair, None, budget), witness)
 
 
-@torch.no_grad()
 def local_uniform_error(
     true: MDP, fitted: MDP, eps_opt: float, budget: float = DEFAULT_BUDGET
 ) -> Bracket:
     """The same over the policies, stochastic too, with V^*_h - V^_h <= `eps_opt` everywhere."""
-    pair, eps_opt = Comparison(true, fitted), check_range("eps_opt", eps_opt, 0)
+    return local_bracket(Comparison(true, fitted), check_range("eps_opt", eps_opt, 0), budget)
+
+
+@torch.no_grad()
+@repeatable()
+def local_bracket(pair: Comparison, eps_opt: float, budget: float) -> Bracket:
     # Rounding must neither push the witness out of the class nor hide tied actions from it.
     rounding = 1e-14 * float(plan(pair.fitted).v.abs().max())
     witness = PolicySearch(pair, max(eps_opt - 4 * rounding, rounding)).run(Budget(budget))
@@ -61,7 +70,6 @@ def local_uniform_error(
     return _bracket(pair.error(witness), upper, witness)
 
 
-@torch.no_grad()
 def reward_free_gap(
     true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET, guesses: Any = None
 ) -> Bracket:
@@ -70,7 +78,12 @@ def reward_free_gap(
     The rewards, and the witness, are [S, A], or [H, S, A] if either kernel is per step. The
     search also tries any `guesses` [tasks, T, S, A] that are such rewards.
     """
-    pair = Comparison(true, fitted)
+    return reward_bracket(Comparison(true, fitted), budget, guesses)
+
+
+@torch.no_grad()
+@repeatable()
+def reward_bracket(pair: Comparison, budget: float, guesses: Any) -> Bracket:
     witness = RewardSearch(pair).run(Budget(budget), guesses)
     return _bracket(pair.gaps(witness).max().clamp(min=0), reward_ceiling(pair, budget), witness)
 
@@ -78,7 +91,9 @@ def reward_free_gap(
 def policy_ceiling(pair: Comparison, eps_opt: float | None, budget: float) -> float:
     policies = PolicyClass(pair, eps_opt)
     pairwise = partial(pair_ceilings.policy_ceiling, pair, policies)
-    return _smallest(pair, box_ceilings.policy_ceiling(pair, policies), pairwise, budget)
+    return _smallest(
+        pair, box_ceilings.policy_ceiling(pair, policies), pairwise, budget, eps_opt is None
+    )
 
 
 def reward_ceiling(pair: Comparison, budget: float) -> float:
@@ -87,13 +102,16 @@ def reward_ceiling(pair: Comparison, budget: float) -> float:
         ones = pair.zeros(pair.states, pair.actions) + 1
         return float(plan(pair.unrestricted.with_rewards(ones)).v[0].max())
     pairwise = partial(pair_ceilings.reward_ceiling, pair)
-    return _smallest(pair, box_ceilings.reward_ceiling(pair), pairwise, budget)
+    return _smallest(pair, box_ceilings.reward_ceiling(pair), pairwise, budget, True)
 
 
-def _smallest(pair: Comparison, box: float, pairwise: Callable[[int], float], work: float) -> float:
+def _smallest(
+    pair: Comparison, box: float, pairwise: Callable[[int], float], work: float, monotone: bool
+) -> float:
+    """If the recursion is `monotone` in its transports, the last one that is affordable is best."""
     budget = Budget(work)
     affordable = [n for n in SINKHORN_SWEEPS if budget.spend(pair_ceilings.cost(pair, n))]
-    return min([box, *map(pairwise, affordable)])
+    return min([box, *map(pairwise, affordable[-1:] if monotone else affordable)])
 
 
 def _bracket(lower: Tensor, upper: float, witness: Tensor) -> Bracket:

@@ -1,5 +1,7 @@
 """Work budgets, counted in operations so that results do not depend on the machine."""
 
+from torch import Tensor
+
 from orl_torch.checks import check_range
 from orl_torch.metrics.comparison import Comparison
 
@@ -40,3 +42,10 @@ def sweep_cost(pair: Comparison, batch: int) -> float:
 def batch_size(pair: Comparison) -> int:
     """How many policies or rewards to hold at once."""
     return max(1, BATCH_NUMBERS // (pair.horizon * pair.states * pair.actions))
+
+
+def chunks(pair: Comparison, tasks: Tensor) -> tuple[Tensor, ...]:
+    """Given `tasks` in batches. No budget counts these, so they can fill groups of eight."""
+    size = 2 * batch_size(pair)
+    parts: tuple[Tensor, ...] = tasks.split(size if size < 8 else size - size % 8)
+    return parts

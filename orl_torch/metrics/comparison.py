@@ -1,17 +1,22 @@
 """A true and a fitted MDP, made ready to be compared."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
-from orl_torch.planning import evaluate, plan
+from orl_torch.metrics.overlap import overlap
+from orl_torch.planning import Solution, evaluate, plan
+from orl_torch.planning.backups import Fixed
 
 
 class Comparison:
     """Both MDPs in float64 on the true one's device. Policies use the actions that both allow."""
 
+    @torch.no_grad()
     def __init__(self, true: MDP, fitted: MDP) -> None:
         for name, mdp in (("true", true), ("fitted", fitted)):
             if not isinstance(mdp, MDP) or mdp.batch_shape:
@@ -24,6 +29,7 @@ class Comparison:
         self.true = self.unrestricted.with_allowed(fitted.allowed)
         self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)
         self.horizon, self.states, self.actions = true.horizon, true.states, true.actions
+        self.overlap = lru_cache(maxsize=1)(overlap)  # slow to find, and every ceiling wants it
         self.per_step = max(true.kernel.steps, fitted.kernel.steps) > 1
 
     def allowed(self, step: int) -> Tensor:
@@ -34,11 +40,11 @@ class Comparison:
         return self.true.rewards.new_zeros(shape)
 
     def generator(self) -> torch.Generator:
-        """Searches are seeded, so a bracket depends on its arguments alone."""
-        return torch.Generator(self.true.device).manual_seed(0)
+        """Searches are seeded, so a bracket depends on its arguments alone, not on their device."""
+        return torch.Generator().manual_seed(0)
 
     def rand(self, generator: torch.Generator, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=torch.float64, device=self.true.device)
+        return torch.rand(shape, generator=generator, dtype=torch.float64).to(self.true.device)
 
     def error(self, policy: Tensor) -> Tensor:
         """max |Q^_1 - Q_1| over the allowed pairs, for each policy [...]."""
@@ -53,7 +59,12 @@ class Comparison:
         true, fitted = self.unrestricted, self.fitted
         if rewards is not None:
             true, fitted = (mdp.with_rewards(rewards, per_step=True) for mdp in (true, fitted))
-        return plan(true).v[..., 0, :] - evaluate(true, plan(fitted).policy).v[..., 0, :]
+        return plan(true).v[..., 0, :] - follow(true, plan(fitted).policy)[..., 0, :]
+
+
+def follow(mdp: MDP, policy: Tensor) -> Tensor:
+    """`evaluate(mdp, policy).v` for a plan's own policy, whose checks would take as long again."""
+    return Solution(Fixed(mdp, policy)).v
 
 
 def action_values(mdp: MDP, later: Tensor, step: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.kernels import DenseKernel, Kernel, SparseKernel
+from orl_torch.kernels import Kernel
 from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import BATCH_NUMBERS
 from orl_torch.metrics.comparison import Comparison
@@ -14,35 +14,24 @@ from orl_torch.metrics.comparison import Comparison
 MAX_COMPARED_CELLS = 2**31
 
 
-@torch.no_grad()
 def total_variation(true: MDP, fitted: MDP) -> Tensor:
     """The distance of each fitted row from the true one: [S, A], or [H, S, A] if per step.
 
     Lost mass counts as one more outcome. Masked and terminal pairs are included as they are.
     """
-    pair = Comparison(true, fitted)
+    return row_distances(Comparison(true, fitted))
+
+
+@torch.no_grad()
+def row_distances(pair: Comparison) -> Tensor:
     steps = range(pair.horizon if pair.per_step else 1)
-    rows = [_total_variation(pair.true.kernel.at(h), pair.fitted.kernel.at(h)) for h in steps]
+    rows = [_at_step(pair, step) for step in steps]
     return torch.stack(rows) if pair.per_step else rows[0]
 
 
-def overlap(first: Kernel, second: Kernel) -> Kernel | None:
-    """min(first, second) for one step [S, A, S]; None if it would dwarf both kernels."""
-    shape = first.shape[-3:]
-    sparse = [kernel for kernel in (first, second) if isinstance(kernel, SparseKernel)]
-    if sparse:
-        base = min(sparse, key=lambda kernel: len(kernel.keys))
-        other = second if base is first else first
-        index = (base.keys.new_zeros(()), *base.index[-3:])
-        return SparseKernel(base.keys, base.values.minimum(other.entries(*index)), shape)
-    stored = sum(tensor.numel() for tensor in (*first.tensors, *second.tensors))
-    if shape.numel() > max(stored, BATCH_NUMBERS):
-        return None
-    return DenseKernel(first.to_dense().minimum(second.to_dense()).reshape(shape))
-
-
-def _total_variation(first: Kernel, second: Kernel) -> Tensor:
-    common = overlap(first, second)
+def _at_step(pair: Comparison, step: int) -> Tensor:
+    first, second = pair.true.kernel.at(step), pair.fitted.kernel.at(step)
+    common = pair.overlap(first, second)
     shared = torch.cat(list(_shared_mass(first, second))) if common is None else common.mass()
     larger = first.mass().maximum(second.mass())
     return (larger.flatten() - shared.flatten()).clamp(min=0).reshape(first.shape[-3:-1])

@@ -6,7 +6,7 @@ import torch
 
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.mdp import MDP
-from orl_torch.metrics.budget import batch_size
+from orl_torch.metrics.budget import chunks
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.planning import constrained_plan, evaluate, plan
 
@@ -29,8 +29,7 @@ def task_agnostic_gap(true: MDP, fitted: MDP, rewards: Any) -> float:
     """The largest suboptimality over the tasks `rewards` [tasks, T, S, A]."""
     pair = Comparison(true, fitted)
     tasks = as_tasks(pair.true.with_rewards(rewards).rewards)
-    chunks = tasks.split(batch_size(pair))
-    return max(0.0, *(float(pair.gaps(chunk).max()) for chunk in chunks))
+    return max(0.0, *(float(pair.gaps(chunk).max()) for chunk in chunks(pair, tasks)))
 
 
 class ConstrainedGap(NamedTuple):

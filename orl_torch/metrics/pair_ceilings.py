@@ -6,6 +6,7 @@ of value zero that takes the lost mass.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import STEP_OVERHEAD
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
-from orl_torch.metrics.transport import transport
+from orl_torch.metrics.transport import Transport
 
 MAX_NUMBERS = 2**24
 
@@ -47,25 +48,34 @@ class _Step(NamedTuple):
         )
 
 
+def _backwards(pair: Comparison, *mdps: MDP) -> Iterator[tuple[int, bool, list[_Step]]]:
+    """Each step from the last, whether its rows are new, and the `mdps` at that step."""
+    for step in reversed(range(pair.horizon)):
+        yield step, pair.per_step or step + 1 == pair.horizon, [_Step.of(mdp, step) for mdp in mdps]
+
+
 def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> float:
     """A bound on max |Q^_1 - Q_1| over `policies`."""
     points, discount = pair.states + 1, pair.true.discount
     spreads = [pair.zeros(points, points)] * 2  # of V^, then of V
     errors = [pair.zeros(points)] * 2  # bounds on V^ - V, then on V - V^
-    for step in reversed(range(pair.horizon)):
-        models = _Step.of(pair.fitted, step), _Step.of(pair.true, step)
+    sides = (0, 1), (1, 0)
+    for step, new, models in _backwards(pair, pair.fitted, pair.true):
+        if new:
+            apart = [Transport(models[i].rows - models[j].rows, sweeps) for i, j in sides]
+            within = [Transport(_between(model.rows), sweeps) for model in models]
         bounds = []
-        for one, other in ((0, 1), (1, 0)):
+        for one, other in sides:
             error, first, second = errors[one], models[one], models[other]
             across = (error[:, None] + spreads[other]).minimum(spreads[one] + error)
             common = pad(first.rows.minimum(second.rows)[..., :-1], (0, 1))
-            later = common @ error + transport(first.rows - second.rows, across, sweeps)
+            later = common @ error + apart[one](across)
             bounds.append(first.rewards - second.rewards + discount * later)
         if step > 0:
             errors = [_largest(policies, bound, step) for bound in bounds]
             spreads = [
-                _spread(policies, model, spread, discount, step, sweeps)
-                for model, spread in zip(models, spreads, strict=True)
+                _spread(policies, _between(model.rewards) + discount * transport(spread), step)
+                for model, transport, spread in zip(models, within, spreads, strict=True)
             ]
             spreads = _tighten(spreads, errors, pad(policies.fitted_box[:, step], (0, 1)))
     return float((torch.stack(bounds)[:, :-1] * pair.allowed(0)).max())
@@ -77,11 +87,8 @@ def _largest(policies: PolicyClass, score: Tensor, step: int) -> Tensor:
     return torch.cat([states, score[..., -1:, 0]], -1)
 
 
-def _spread(
-    policies: PolicyClass, model: _Step, later: Tensor, discount: float, step: int, sweeps: int
-) -> Tensor:
-    """Bounds [S+1, S+1] on V(s) - V(t) at `step`, from those at the next step."""
-    gaps = _between(model.rewards) + discount * transport(_between(model.rows), later, sweeps)
+def _spread(policies: PolicyClass, gaps: Tensor, step: int) -> Tensor:
+    """Bounds [S+1, S+1] on V(s) - V(t) at `step`, from the `gaps` that bound Q(s, a) - Q(t, b)."""
     over_second = _largest(policies, gaps, step).permute(2, 0, 1)
     return _largest(policies, over_second, step).T.clone().fill_diagonal_(0)
 
@@ -112,17 +119,18 @@ def reward_ceiling(pair: Comparison, sweeps: int) -> float:
     spread, regret = pair.zeros(points, points), pair.zeros(points, points)
     ones = pair.zeros(pair.states, pair.actions) + 1
     units = pair.true.with_rewards(ones), pair.fitted.with_rewards(ones)
-    for step in reversed(range(pair.horizon)):
-        true, fitted = (_Step.of(mdp, step) for mdp in units)
+    for step, new, (true, fitted) in _backwards(pair, *units):
+        if new:
+            tables = true.rows - fitted.rows, true.rows, fitted.rows
+            apart, in_true, in_fitted = (Transport(_between(rows), sweeps) for rows in tables)
+            common = true.rows[:, :, None, None].minimum(true.rows)
         masked = ~pad(pair.allowed(step), (0, 0, 0, 1), value=True)
         either = masked[:, :, None, None] | masked
-        drift = transport(_between(true.rows - fitted.rows), spread, sweeps)
-        common = true.rows[:, :, None, None].minimum(true.rows)
-        carried = common @ regret.diagonal() + transport(_between(true.rows), regret, sweeps)
+        drift, carried = apart(spread), common @ regret.diagonal() + in_true(regret)
         unpaid = true.rewards - fitted.rewards  # where only one model has ended
         unpaid = unpaid.clamp(min=0)[:, :, None, None] - unpaid.clamp(max=0)
         regret = (unpaid + discount * (drift + carried)).masked_fill(either, -math.inf).amax((1, 3))
-        gaps = discount * transport(_between(fitted.rows), spread, sweeps)
+        gaps = discount * in_fitted(spread)
         gaps = gaps.masked_fill(masked, math.inf).amin(3) + fitted.rewards[:, :, None]
         spread = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1).fill_diagonal_(0)
         spread = _shortcut(spread)

@@ -6,18 +6,16 @@ with a forward pass climbs to a local optimum; many starts run as one batch.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
-from orl_torch.kernels.axes import at_step
 from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
 from orl_torch.metrics.comparison import Comparison, action_values
 from orl_torch.metrics.mixtures import best_mixture
-from orl_torch.planning import plan
-from orl_torch.planning.sweeps import forward_sweep
+from orl_torch.planning import backends, plan
 
 ROUNDS = 8
 RESTARTS = 4
@@ -42,7 +40,7 @@ class PolicySearch:
         pair = self.pair
         even = pair.zeros(1, pair.horizon, pair.states) + 1
         signs, decay = even.new_tensor([1, -1]), even.new_ones(2)
-        _, errors = self._improve(even, even, signs, decay)
+        _, errors = self._improve((even, even), signs, decay)
         promise = (signs.view(2, 1, 1) * errors).masked_fill(~pair.allowed(0), -math.inf)
         starts = promise.flatten().argsort(descending=True, stable=True)
         for start, restart, policy in self._candidates(starts[: 2 * int(pair.allowed(0).sum())]):
@@ -57,10 +55,11 @@ class PolicySearch:
         for first in range(0, total, size):
             number = torch.arange(first, min(first + size, total), device=starts.device)
             restart = number // len(starts)
-            noise = pair.rand(generator, len(number), pair.horizon, pair.states, pair.actions)
-            logits = noise * (restart > 0).view(-1, 1, 1, 1) * 100
-            policy = logits.masked_fill(~pair.true.allowed, -math.inf).softmax(-1)
-            yield starts[number % len(starts)], restart, policy
+            weights = pair.true.allowed.double()
+            if restart.any():
+                noise = pair.rand(generator, len(number), pair.horizon, pair.states, pair.actions)
+                weights = noise.mul_(100 * (restart > 0).view(-1, 1, 1, 1)).exp_().mul_(weights)
+            yield starts[number % len(starts)], restart, weights / weights.sum(-1, keepdim=True)
 
     def _climb(self, start: Tensor, restart: Tensor, policy: Tensor, budget: Budget) -> bool:
         """Alternate the two passes while a candidate still gains. False once out of budget."""
@@ -71,54 +70,75 @@ class PolicySearch:
         for _ in range(ROUNDS):
             if not budget.spend(2 * sweep_cost(self.pair, len(first))):
                 return False
-            fitted_mass, true_mass = self._weights(first, policy)
-            policy, errors = self._improve(fitted_mass, true_mass, sign, decay)
+            policy, errors = self._improve(self._masses(first, policy), sign, decay)
             error = sign * errors.flatten(1).gather(1, first.unsqueeze(1)).squeeze(1)
             gained = error > reached + 1e-9 * error.abs()
             if not gained.any():
                 break
+            kept = slice(None) if gained.all() else gained  # the policies are slow to copy
             first, sign, decay, policy, reached = (
-                part[gained] for part in (first, sign, decay, policy, error)
+                part[kept] for part in (first, sign, decay, policy, error)
             )
         return True
 
-    def _weights(self, first: Tensor, policy: Tensor) -> Iterator[Tensor]:
+    def _masses(self, first: Tensor, policy: Tensor) -> Iterator[Tensor]:
         """The state distributions [B, H, S] after the pair `first`: fitted, then true."""
         pair = self.pair
-        state = one_hot(first // pair.actions, pair.states).to(policy).unsqueeze(1)
-        action = one_hot(first % pair.actions, pair.actions).to(policy).view(len(first), 1, 1, -1)
+        visits = one_hot(first, pair.states * pair.actions).to(policy)
         for mdp in (pair.fitted, pair.true):
-            mass, _ = forward_sweep(
-                mdp, lambda h: at_step(policy, h) if h else action, state, 1.0, 0
-            )
-            yield mass + UNREACHED
+            taken = visits.view(-1, 1, pair.states, pair.actions) * ~mdp.terminal.unsqueeze(-1)
+            inflow = pad(mdp.kernel.at(0).push(taken), (0, 0, 1, 0))[:, : pair.horizon]
+            mass = backends.forward(mdp, policy, inflow, 1.0, steps=0)[0]
+            mass[:, :1] = taken.sum(-1)
+            yield mass.add_(UNREACHED)
 
     def _improve(
-        self, fitted_mass: Tensor, true_mass: Tensor, sign: Tensor, decay: Tensor
+        self, masses: Iterable[Tensor], sign: Tensor, decay: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One backward pass: the new policies [B, H, S, A] and their Q^_1 - Q_1 [B, S, A]."""
-        pair, steps = self.pair, []
-        fitted_v = true_v = pair.zeros(len(sign), 1, pair.states)
-        for step in reversed(range(pair.horizon)):
-            fitted_q = action_values(pair.fitted, fitted_v, step)
-            true_q = action_values(pair.true, true_v, step)
-            score = fitted_mass[:, step, None, :, None] * fitted_q
-            score = (score - true_mass[:, step, None, :, None] * true_q) * sign.view(-1, 1, 1, 1)
-            steps.append(self._choose(score, fitted_q, decay, step))
-            fitted_v, true_v = (steps[-1] * fitted_q).sum(-1), (steps[-1] * true_q).sum(-1)
-        policy, errors = torch.cat(steps[::-1], 1), (fitted_q - true_q).squeeze(1) * pair.allowed(0)
+        """`improve`, keeping the best policy. The errors are zero at masked pairs."""
+        pair, floor = self.pair, None
+        fitted, true = (sign.view(-1, 1, 1) * mass for mass in masses)
+        if self.eps_opt is not None:
+            steps = torch.arange(pair.horizon, device=sign.device).clamp(min=1)
+            slack = self.eps_opt * steps ** -decay.unsqueeze(-1)
+            floor = self.optimal[:-1] - slack.unsqueeze(-1)
+        policy, errors = _fastest(pair, len(sign))(pair, (fitted, true), floor)
+        errors = errors * pair.allowed(0)
         largest, which = errors.abs().flatten(1).amax(1).max(0)
         if largest > self.best_error:
             self.best_error, self.best_policy = float(largest), policy[which].clone()
         return policy, errors
 
-    def _choose(self, score: Tensor, fitted_q: Tensor, decay: Tensor, step: int) -> Tensor:
-        """The best-scoring action, or the best mix that keeps V^ close enough to V^*."""
-        masked = ~self.pair.allowed(step)
-        score = score.masked_fill(masked, -math.inf)
-        if self.eps_opt is None:
-            return torch.zeros_like(score).scatter_(-1, score.argmax(-1, keepdim=True), 1)
-        best = fitted_q.masked_fill(masked, -math.inf).amax(-1, keepdim=True)
-        slack = self.eps_opt * max(step, 1) ** -decay.view(-1, 1, 1, 1)
-        limit = (best - self.optimal[step].unsqueeze(-1) + slack).clamp(min=0)
-        return best_mixture(score, best - fitted_q, limit)
+
+def improve(
+    pair: Comparison, weights: tuple[Tensor, Tensor], floor: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """One backward pass: new policies [B, H, S, A] and their Q^_1 - Q_1 [B, S, A].
+
+    Each state maximises w^ Q^ - w Q for the two `weights` [B, H, S]: by one action or, given a
+    `floor` [B, H, S], by the best mix that keeps V^ above it.
+    """
+    steps, fitted_v = [], pair.zeros(len(weights[0]), 1, pair.states)
+    true_v = fitted_v
+    for step in reversed(range(pair.horizon)):
+        fitted_q = action_values(pair.fitted, fitted_v, step)
+        true_q, masked = action_values(pair.true, true_v, step), ~pair.allowed(step)
+        ours, theirs = (weight[:, step, None, :, None] for weight in weights)
+        score = (ours * fitted_q - theirs * true_q).masked_fill(masked, -math.inf)
+        if floor is None:
+            steps.append(torch.zeros_like(score).scatter_(-1, score.argmax(-1, keepdim=True), 1))
+        else:
+            best = fitted_q.masked_fill(masked, -math.inf).amax(-1, keepdim=True)
+            limit = (best - floor[:, step, None, :, None]).clamp(min=0)
+            steps.append(best_mixture(score, best - fitted_q, limit))
+        fitted_v, true_v = (steps[-1] * fitted_q).sum(-1), (steps[-1] * true_q).sum(-1)
+    return torch.cat(steps[::-1], 1), (fitted_q - true_q).squeeze(1)
+
+
+def _fastest(pair: Comparison, candidates: int) -> Callable[..., tuple[Tensor, Tensor]]:
+    chosen = {backends.choose(mdp, (candidates,)) for mdp in (pair.fitted, pair.true)}
+    if chosen != {backends.Backend.COMPILED}:
+        return improve
+    from orl_torch.metrics import compiled_search  # Numba is slow to import
+
+    return compiled_search.improve

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from orl_torch.kernels import DenseKernel
 from orl_torch.kernels.axes import as_tasks
-from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
-from orl_torch.metrics.comparison import Comparison
-from orl_torch.planning import backends, evaluate, plan
+from orl_torch.metrics.budget import Budget, batch_size, chunks, sweep_cost
+from orl_torch.metrics.comparison import Comparison, follow
+from orl_torch.planning import Solution, backends, plan
 
 SHAPED, SHAPING_ROUNDS = 128, 10
 BONUSES = (1e-4, 1e-2, 1e-6, 1e-3)
@@ -29,13 +30,18 @@ ASCENTS, ASCENT_STEPS = 16, 24
 JITTER = 1e-4
 """Noise that keeps rewards at the ends of [0, 1] from tying."""
 
+SMALL_TABLE = 2**15
+"""Up to this size a product is fastest with the full table."""
+
 
 class RewardSearch:
     """Searches rewards [B, T, S, A] in [0, 1]: stationary ones, or per step if a kernel is."""
 
     def __init__(self, pair: Comparison) -> None:
         self.pair, self.steps = pair, pair.horizon if pair.per_step else 1
-        self.generator = pair.generator()
+        self.generator, self.kernel = pair.generator(), pair.fitted.kernel
+        if self.kernel.shape.numel() <= SMALL_TABLE:
+            self.kernel = DenseKernel(self.kernel.to_dense())
         self.best_gap, self.best_reward = -math.inf, pair.zeros()
 
     def run(self, budget: Budget, guesses: Any = None) -> Tensor:
@@ -53,7 +59,7 @@ class RewardSearch:
         tasks = as_tasks(guesses)
         tasks = tasks[((tasks >= 0) & (tasks <= 1)).flatten(1).all(1)]
         if len(tasks) and tasks.shape[1] <= self.steps:
-            for chunk in tasks.expand(-1, self.steps, -1, -1).split(batch_size(self.pair)):
+            for chunk in chunks(self.pair, tasks.expand(-1, self.steps, -1, -1)):
                 self._score(chunk)
 
     def _batches(self, candidates: int) -> tuple[Tensor, ...]:
@@ -68,14 +74,14 @@ class RewardSearch:
             self.generator, batch, self.steps, self.pair.states, self.pair.actions
         )
 
-    def _score(self, reward: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _score(self, reward: Tensor) -> tuple[Solution, Tensor, Tensor]:
         """Keep the best of `reward`. Gives the true and the fitted plan, and their worst start."""
         true = self.pair.unrestricted.with_rewards(reward)
         best, chosen = plan(true), plan(self.pair.fitted.with_rewards(reward)).policy
-        gap, start = (best.v[:, 0] - evaluate(true, chosen).v[:, 0]).max(-1)
+        gap, start = (best.v[:, 0] - follow(true, chosen)[:, 0]).max(-1)
         if gap.max() > self.best_gap:
             self.best_gap, self.best_reward = float(gap.max()), reward[gap.argmax()].clone()
-        return best.policy, chosen, one_hot(start, self.pair.states).to(reward)
+        return best, chosen, one_hot(start, self.pair.states).to(reward)
 
     def _ascent(self) -> Iterator[float]:
         for number in self._batches(ASCENTS):
@@ -94,7 +100,7 @@ class RewardSearch:
             reward = reward.clone().requires_grad_()
             true = self.pair.unrestricted.with_rewards(reward)
             chosen = plan(self.pair.fitted.with_rewards(reward), temperature).policy
-            gap = (plan(true).v[:, 0] - evaluate(true, chosen).v[:, 0]) * start
+            gap = (plan(true).v[:, 0] - follow(true, chosen)[:, 0]) * start
             return torch.autograd.grad(gap.sum(), reward)[0]
 
     def _shaping(self) -> Iterator[float]:
@@ -113,7 +119,7 @@ class RewardSearch:
         fitted, live = self.pair.fitted, self.pair.true.live
         potential = potential.masked_fill(fitted.terminal, 0)
         later = pad(potential[:, 1:], (0, 0, 0, 1)) if self.pair.per_step else potential
-        reward = potential.unsqueeze(-1) - fitted.discount * fitted.kernel.expect(later)
+        reward = potential.unsqueeze(-1) - fitted.discount * self.kernel.expect(later)
         return reward.masked_fill(~live.reshape(-1, *live.shape[-2:]).any(0), math.nan)
 
     def _steer(self, potential: Tensor, bonus: Tensor, lift: Tensor, noise: Tensor) -> Tensor:
@@ -127,19 +133,19 @@ class RewardSearch:
         reward = reward + lift * behind.clamp(min=0) + bonus * (worst + 0.1 * noise)
         return reward / reward.amax((1, 2, 3), keepdim=True)
 
-    def _gains(self, best: Tensor, chosen: Tensor, start: Tensor) -> Tensor:
+    def _gains(self, best: Solution, chosen: Tensor, start: Tensor) -> Tensor:
         """The slope [B, T, S] in the potential of the gap between two policies."""
         true, inflow = self.pair.true, start.unsqueeze(1)
 
         def visits(policy: Tensor) -> Tensor:
             return backends.forward(true, policy, inflow, true.discount, self.steps)[1]
 
-        return self._pull(visits(best) - visits(chosen))
+        return self._pull(visits(best.policy) - visits(chosen))
 
     def _pull(self, weights: Tensor) -> Tensor:
         """The slope in the potential of `weights` . its tying reward."""
         fitted = self.pair.fitted
-        arrivals = fitted.discount * fitted.kernel.push(weights)
+        arrivals = fitted.discount * self.kernel.push(weights)
         earlier = pad(arrivals[:, :-1], (0, 0, 1, 0)) if self.pair.per_step else arrivals
         return (weights.sum(-1) - earlier).masked_fill(fitted.terminal, 0)
 

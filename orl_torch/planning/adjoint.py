@@ -18,19 +18,31 @@ from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.planning import backends
 from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed
+from orl_torch.planning.pieces import in_pieces
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import traced
 
 
 def values(backup: Backup) -> Tensor:
     """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy."""
-    mdp, policy = backup.mdp, backup.given if isinstance(backup, Fixed) else None
     if traced():
         return backward_sweep(backup)
-    inputs = mdp.rewards, policy, *mdp.kernel.tensors
-    if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)):
-        return backends.backward(backup)[0]
-    result: Tensor = _Values.apply(backup, *inputs)  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in _inputs(backup)):
+        return in_pieces(_differentiable, backup, backup.numbers)
+    return in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon)
+
+
+def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
+    policy = backup.given if isinstance(backup, Fixed) else None
+    return backup.mdp.rewards, policy, *backup.mdp.kernel.tensors
+
+
+def _constant(backup: Backup) -> Tensor:
+    return backends.backward(backup)[0]
+
+
+def _differentiable(backup: Backup) -> Tensor:
+    result: Tensor = _Values.apply(backup, *_inputs(backup))  # type: ignore[no-untyped-call]
     return result
 
 
@@ -87,7 +99,7 @@ def _whole_policy(backup: Backup, later: Tensor) -> Tensor | None:
     """The policy of all steps; None if it is better found step by step."""
     if not torch.is_grad_enabled() and (compiled := backends.policy(backup)) is not None:
         return compiled
-    small = later.numel() * backup.mdp.actions <= NUMBERS_AT_ONCE
+    small = backup.numbers <= NUMBERS_AT_ONCE
     return backup.policy(later, None) if small or isinstance(backup, Fixed) else None
 
 

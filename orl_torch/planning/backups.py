@@ -32,6 +32,11 @@ class Backup(ABC):
             (1,), mdp.kernel.shape[:-3], mdp.rewards.shape[:-2], mdp.allowed.shape[:-2]
         )
 
+    @property
+    def numbers(self) -> int:
+        """The size of Q over all steps."""
+        return math.prod(self.lead[:-1]) * self.mdp.horizon * self.mdp.states * self.mdp.actions
+
     def __call__(self, later: Tensor, step: int) -> Tensor:
         """V [..., 1, S] at `step`."""
         return self.value(later, step).masked_fill(self.mdp.terminal, 0)

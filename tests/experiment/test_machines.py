@@ -130,3 +130,21 @@ def test_setup_drops_the_pin_only_where_it_has_no_wheel(setup):
     refusal = 'echo "The user requested (constraint) torch==2.13.0"; false'
     pinned = f'case "$*" in *constraints*) {refusal};; esac'
     assert setup("true", pinned).returncode == 0
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["tabular", "anchor"])
+def test_a_run_gives_the_same_on_an_accelerator(model, results, accelerator):
+    small = (
+        "env=anchor",
+        "env.states=12",
+        "horizon=4",
+        "episodes=50",
+        "budget=1e8",
+        f"model={model}",
+    )
+    here = results(*small, "trainer.accelerator=cpu", "trainer.max_epochs=5")
+    there = results(
+        *small, f"trainer.accelerator={accelerator.type}", "trainer.max_epochs=5", folder="there"
+    )
+    assert there == pytest.approx(here, rel=1e-6, abs=1e-9)

@@ -100,7 +100,7 @@ def test_a_sparse_kernel_may_be_empty(device):
     none = torch.zeros(0, dtype=torch.int64)
     kernel = orl.SparseKernel.from_entries([none] * 3, none, (S, A, S)).to(device)
     mdp = orl.MDP(kernel, torch.ones(S, A), 5)
-    assert orl.plan(mdp).value == pytest.approx(1)
+    assert float(orl.plan(mdp).value) == pytest.approx(1)
 
 
 def test_sparse_indices_are_checked():

@@ -6,13 +6,13 @@ import scipy.optimize
 import torch
 
 import orl_torch as orl
-from orl_torch.metrics import box_ceilings, pair_ceilings
+from orl_torch.metrics import box_ceilings, compiled_search, pair_ceilings, policy_search
 from orl_torch.metrics.budget import Budget
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.mixtures import best_mixture, mixture_ceiling
 from orl_torch.metrics.policy_search import PolicySearch
-from orl_torch.metrics.transport import transport
+from orl_torch.metrics.transport import Transport
 
 import cases
 import oracles
@@ -116,7 +116,7 @@ def test_transport_costs_at_least_the_optimum_and_comes_close(seed):
     margins = np.vstack([np.kron(np.eye(8), np.ones(8)), np.kron(np.ones(8), np.eye(8))])
     totals = np.concatenate([weights.clip(0), (-weights).clip(0)])
     optimum = scipy.optimize.linprog(cost.ravel(), A_eq=margins, b_eq=totals).fun
-    plain, better = (transport(torch.tensor(weights), torch.tensor(cost), n) for n in (0, 8))
+    plain, better = (Transport(torch.tensor(weights), n)(torch.tensor(cost)) for n in (0, 8))
     assert optimum - ROUNDING <= better <= min(plain, 1.06 * optimum)
 
 
@@ -201,3 +201,31 @@ def test_mixtures_bracket_the_linear_program(seed):
     assert mix.min() >= 0
     assert mix @ cost <= limit + ROUNDING
     assert mix @ score - ROUNDING <= optimum <= mixture_ceiling(*problem) + ROUNDING
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("local", [False, True])
+def test_the_compiled_search_pass_agrees_with_torch(seed, local):
+    rng = np.random.default_rng(seed)
+    sizes = dict(zip(("states", "actions", "horizon"), rng.integers(2, 8, 3).tolist(), strict=True))
+    pair = Comparison(*cases.true_and_fitted(seed, **sizes))
+    *weights, slack = torch.from_numpy(rng.standard_normal((3, 11, pair.horizon, pair.states)))
+    floor = orl.plan(pair.fitted).v[:-1] - slack.abs() / 4 if local else None
+    policy, errors = compiled_search.improve(pair, weights, floor)
+    their_policy, their_errors = policy_search.improve(pair, weights, floor)
+    for mdp in (pair.fitted, pair.true):  # equally good mixtures may differ
+        found, expected = (orl.evaluate(mdp, x).v for x in (policy, their_policy))
+        torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
+    torch.testing.assert_close(errors, their_errors, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_reused_coupling_still_bounds_every_later_cost(seed):
+    rng = np.random.default_rng(seed)
+    weights = np.subtract(*rng.dirichlet(np.full(6, 0.05), (2, 50)))
+    weights[0] = 0
+    transport = Transport(torch.tensor(weights), 8)
+    for scale in 10.0 ** rng.integers(-8, 8, 12):
+        values = scale * rng.standard_normal(6)
+        cost = np.subtract.outer(values, values) + scale * rng.random((6, 6)) * rng.integers(2)
+        assert (transport(torch.tensor(cost)).numpy() >= weights @ values - 1e-12 * scale).all()

@@ -12,6 +12,7 @@ import torch
 
 import orl_torch as orl
 from orl_torch.kernels.axes import at_step
+from orl_torch.planning import pieces
 from orl_torch.planning.backends import Backend, choice, choose, settling, sizes
 from orl_torch.planning.backends.compiled import factors, jit
 from orl_torch.planning.backups import Fixed, Greedy, Soft
@@ -213,3 +214,9 @@ assert "numba" in sys.modules
 
 def test_the_compiler_is_loaded_only_once_there_is_work_for_it():
     subprocess.run([sys.executable, "-c", FRESH], check=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_batch_in_pieces_agrees(seed, compiled, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_NUMBERS", 100)
+    check_all(*random_problem(seed + 2000))

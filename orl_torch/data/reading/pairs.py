@@ -45,6 +45,7 @@ def read_rewards(
         rewards = _fill(
             table, table.numbers("reward"), states, actions, horizon, ("state", "action")
         )
+        needed = torch.as_tensor(needed).cpu()
         if (missing := first_true(rewards.values.isnan() & needed)) is not None:
             place = _place(table, rewards, missing, states)
             gap = f"no reward for action {str(actions[missing[3]])!r} in {place}"

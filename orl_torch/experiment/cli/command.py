@@ -1,5 +1,7 @@
 """The entry point, which turns every input error into one line and a non-zero exit."""
 
+import atexit
+import gc
 import os
 import re
 import shlex
@@ -44,7 +46,8 @@ def main() -> None:
 @hydra.main(config_path="pkg://orl_torch.conf", config_name="config", version_base="1.3")
 def _job(config: DictConfig) -> None:
     # Lightning takes seconds to import, which --help and a typo should not wait for.
-    from orl_torch.experiment.cli.job import run_job
+    with _uncollected():
+        from orl_torch.experiment.cli.job import run_job
 
     sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
     runtime = HydraConfig.get()
@@ -65,6 +68,21 @@ def _job(config: DictConfig) -> None:
         message = f"{_command(overrides)}: {explain(error)}"
         print(message, file=sys.stderr)
         raise FailedJobError(message) from error  # an exit would end the whole sweep
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Searching the libraries' objects for garbage costs seconds, on loading and at exit."""
+    if "orl_torch.experiment.cli.job" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 @contextmanager

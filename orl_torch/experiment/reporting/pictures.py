@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from torch import Tensor
 
 from orl_torch.data import Labels
@@ -52,6 +53,7 @@ def model_error(errors: Tensor, visits: Tensor, states: Labels, actions: Labels)
         below.set_xscale("symlog", linthresh=1)
     elif x.max() > 10 * x.min():
         below.set_xscale("log")
+    _plain_numbers(below.xaxis)
     below.set(xlabel="visits of the pair", ylabel="total variation", ylim=(0, None))
     return figure
 
@@ -66,7 +68,13 @@ def _pair_map(
     axes.set(xlabel="state" if stride == 1 else f"state (one in {stride:,})", ylabel="action")
     _name_ticks(axes.xaxis, states[::stride], most=10)
     _name_ticks(axes.yaxis, actions, most=12)
-    axes.figure.colorbar(image, label=unit)
+    _plain_numbers(axes.figure.colorbar(image, label=unit).ax.yaxis)
+
+
+def _plain_numbers(axis: Axis) -> None:
+    """100 for 10^2, which is easier to read and much faster to typeset."""
+    axis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _name_ticks(axis: Axis, labels: Labels, most: int) -> None:

@@ -9,7 +9,7 @@ from orl_torch.kernels.axes import at_step, common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends import settling
 from orl_torch.planning.backends.choice import Backend, backend, choose, repeatable
-from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
+from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
 __all__ = ["Backend", "backend", "backward", "choose", "forward", "policy", "repeatable"]
@@ -28,7 +28,7 @@ def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor
 
     if chosen is Backend.ELIMINATION:
         return settling.run(elimination.Elimination(backup), backup), None
-    if for_gradient and isinstance(backup, Soft):
+    if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
         return sweeps.with_policy(backup)
     return settling.run(sweeps.Backward(backup), backup).to(backup.mdp.dtype), None
 

@@ -28,7 +28,8 @@ _OPTIONS: dict[str, Any] = {
 
 def helper(function: Function) -> Function:
     """A function for compiled loops to call."""
-    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(function, **options))
 
 
 @cache

@@ -9,9 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.datamodel import models
+
+# Numba's own annotations of these are missing, or leave in the argument that it supplies itself.
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+intrinsic: Decorator = extending.intrinsic
+lower_builtin: Callable[..., Decorator] = extending.lower_builtin
+type_callable: Callable[..., Decorator] = extending.type_callable
+register_model: Callable[..., Decorator] = extending.register_model
 
 DOUBLE, INT = ir.DoubleType(), ir.IntType(32)
 
@@ -70,11 +77,12 @@ def _lanewise(function: Any, emit: Any, arity: int, gives: type[Wide] = Lanes) -
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(builder, *(spread(builder, x, signature.return_type.width) for x in args))
 
-    typer, operands = {
+    forms: dict[int, tuple[Any, list[Any]]] = {
         1: (lambda a: result(a), [(Lanes,), (Flags,)]),
         2: (lambda a, b: result(a, b), [(Wide, Wide), (Lanes, types.Float), (types.Float, Lanes)]),
         3: (lambda a, b, c: result(a, b, c), [(Flags, types.Any, types.Any)]),
-    }[arity]
+    }
+    typer, operands = forms[arity]
     type_callable(function)(lambda context: typer)
     for kinds in operands:
         lower_builtin(function, *kinds)(lower)

@@ -9,7 +9,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
 
 from orl_torch.planning.backends.compiled.lanes import (
     DOUBLE,
@@ -17,8 +16,11 @@ from orl_torch.planning.backends.compiled.lanes import (
     Lanes,
     Wide,
     call,
+    intrinsic,
+    lower_builtin,
     spread,
     stored_as,
+    type_callable,
 )
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy import int64
+
 from orl_torch.planning.backends.compiled.factors import DENSE, SPARSE, Factors
 from orl_torch.planning.backends.compiled.jit import helper
 from orl_torch.planning.backends.compiled.lanes import anywhere, total
@@ -32,8 +34,16 @@ def expect(kernel: Factors, group: int, step: int, space: Any, panels: Any, lane
             x = x + -block * columns
             for row in range(rows):
                 sums = y[row] if adds else filled(y, 0.0)
-                for i in range(starts[block * rows + row], starts[block * rows + row + 1]):
+                i, end = int64(starts[block * rows + row]), starts[block * rows + row + 1]
+                while i + 4 <= end:  # in fours, so that the terms do not all wait for each other
+                    first = values[i] * x[picks[i]] + values[i + 1] * x[picks[i + 1]]
+                    sums += (
+                        first + values[i + 2] * x[picks[i + 2]] + values[i + 3] * x[picks[i + 3]]
+                    )
+                    i += 4
+                while i < end:
                     sums += values[i] * x[picks[i]]
+                    i += 1
                 y[row] = sums
         else:
             for row in range(rows):

@@ -27,10 +27,9 @@ class Backward:
         if isinstance(backup, Fixed):
             policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
         else:
-            soft = isinstance(backup, Soft)
-            self.rule = (
-                (loops.SOFT, backup.temperature) if soft else (loops.GREEDY, tie_width(mdp.dtype))
-            )
+            self.rule = loops.GREEDY, tie_width(mdp.dtype)
+            if isinstance(backup, Soft):
+                self.rule = loops.SOFT, backup.temperature
             mask = barred(mdp, batch)
             if with_policy:
                 self.policy, policy = batch.empty(mdp.horizon, mdp.states, mdp.actions)
