@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ FREE_SWEEPS, FREE_WORK = 2, 1e8
 LONG_SWEEP = 1e10
 """A sweep that would take torch seconds may wait for the compiler, even as the first."""
 
-_JIT = os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+_JIT = find_spec("numba") is not None and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
 
 
 class Backend(Enum):
