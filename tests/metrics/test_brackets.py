@@ -6,7 +6,7 @@ import scipy.optimize
 import torch
 
 import orl_torch as orl
-from orl_torch.metrics import box_ceilings, compiled_search, pair_ceilings, policy_search
+from orl_torch.metrics import box_ceilings, pair_ceilings, policy_search
 from orl_torch.metrics.budget import Budget
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
@@ -206,6 +206,7 @@ def test_mixtures_bracket_the_linear_program(seed):
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("local", [False, True])
 def test_the_compiled_search_pass_agrees_with_torch(seed, local):
+    compiled_search = pytest.importorskip("orl_torch.metrics.compiled_search")
     rng = np.random.default_rng(seed)
     sizes = dict(zip(("states", "actions", "horizon"), rng.integers(2, 8, 3).tolist(), strict=True))
     pair = Comparison(*cases.true_and_fitted(seed, **sizes))

@@ -14,11 +14,13 @@ import orl_torch as orl
 from orl_torch.kernels.axes import at_step
 from orl_torch.planning import pieces
 from orl_torch.planning.backends import Backend, choice, choose, settling, sizes
-from orl_torch.planning.backends.compiled import factors, jit
 from orl_torch.planning.backups import Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
 import cases
+
+factors = pytest.importorskip("orl_torch.planning.backends.compiled.factors")
+jit = pytest.importorskip("orl_torch.planning.backends.compiled.jit")
 
 
 def assert_agree(found, expected, relative=1e-12):

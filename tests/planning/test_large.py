@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 import orl_torch as orl
 from orl_torch.planning.backends import Backend, choose, settling
-from orl_torch.planning.backends.compiled import elimination
 
 import cases
 from oracles import Table, numpy
@@ -78,6 +77,7 @@ def test_an_eliminated_action_may_come_back():
 
 
 def test_a_sticky_plan_reads_few_rows(monkeypatch):
+    elimination = pytest.importorskip("orl_torch.planning.backends.compiled.elimination")
     rng = np.random.default_rng(0)
     table = 0.03 * cases.simplex(rng, 400, 8, 400) + 0.97 * torch.eye(400).double().unsqueeze(1)
     mdp, shares, loop = orl.MDP(table, rng.random((400, 8)), 20), [], elimination.loop
