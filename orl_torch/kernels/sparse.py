@@ -14,7 +14,7 @@ from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import Categorical
 from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.csr import SparseMatrix
-from orl_torch.tracing import traced
+from orl_torch.tracing import eager, traced
 
 _LAYOUTS = ("matrix", "_by_step")
 
@@ -44,6 +44,7 @@ class SparseKernel(Kernel):
         }
 
     @classmethod
+    @eager
     def from_entries(
         cls, index: Sequence[Tensor], values: Tensor, shape: Sequence[int]
     ) -> "SparseKernel":

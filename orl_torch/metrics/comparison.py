@@ -44,7 +44,8 @@ class Comparison:
         return torch.Generator().manual_seed(0)
 
     def rand(self, generator: torch.Generator, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=torch.float64).to(self.true.device)
+        drawn = torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
+        return drawn.to(self.true.device)
 
     def error(self, policy: Tensor) -> Tensor:
         """max |Q^_1 - Q_1| over the allowed pairs, for each policy [...]."""

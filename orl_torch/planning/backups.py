@@ -107,8 +107,7 @@ class Greedy(Backup):
         else:
             magnitude = self._backup(rewards.abs(), later.abs(), step)
         tied = q >= q.amax(-1, keepdim=True) - magnitude * tie_width(q.dtype)
-        lowest = tied.byte().argmax(-1, keepdim=True)
-        return (lowest == torch.arange(self.mdp.actions, device=q.device)).to(q.dtype)
+        return q.new_zeros(()).expand_as(q).scatter(-1, tied.byte().argmax(-1, keepdim=True), 1)
 
 
 class Soft(Backup):

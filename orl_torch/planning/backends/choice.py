@@ -100,7 +100,8 @@ def choose(
     waits = _wanted.get() == "auto" and not _patience.over
     if waits or not _compilable(mdp):
         return Backend.TORCH
-    return Backend.COMPILED if work <= SMALL_STEP else _for_large(mdp, members, hard)
+    small = SMALL_STEP if mdp.dtype == torch.float64 else SMALL_STEP // 4  # the loops convert
+    return Backend.COMPILED if work <= small else _for_large(mdp, members, hard)
 
 
 def _compilable(mdp: MDP) -> bool:

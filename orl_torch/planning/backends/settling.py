@@ -8,6 +8,7 @@ that no further than this one did.
 import math
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,8 +56,8 @@ def _finish(mdp: MDP, v: Tensor, steps: int) -> bool:
         low, high = low.clip(min=0), high.clip(max=0)
     if not (low <= high).all():
         return False
-    powers = mdp.discount ** torch.arange(1, steps + 1, dtype=v.dtype)
-    v.numpy()[..., :steps, :] = now + (low + high) / 2 * powers.cumsum(0).numpy()[::-1, None]
+    powers = mdp.discount ** np.arange(1, steps + 1)
+    v.numpy()[..., :steps, :] = now + (low + high) / 2 * powers.cumsum()[::-1, None]
     return True
 
 
@@ -76,4 +77,4 @@ class Stepwise:
         """The values after `step`. At the end they are zero, and need no product for each task."""
         if step + 1 == self.backup.mdp.horizon:
             return self.v.new_zeros(1, self.v.shape[-1])
-        return self.v.narrow(-2, step + 1, 1)
+        return self.v.narrow(-2, step + 1, 1).contiguous()  # or a product runs task by task

@@ -1,7 +1,7 @@
 """A batch cut into groups that share a kernel, and its tensors as the compiled loops read them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,25 +57,30 @@ class Batch:
         steps = lead[-1] if lead else 1
         return Table(flat, self.starts(lead[:-1], steps * size), size * (steps > 1))
 
-    def run(self, function: Callable[..., None], space: int, work: float, *args: Any) -> None:
+    def run(
+        self, function: Any, space: int, work: float, args: tuple[Any, ...], owner: object
+    ) -> None:
         """`function(lanes, first group, last group, workspace, *args)` over all the groups.
 
-        Each thread has a workspace of `space` lanes; a group costs `work` multiply-adds.
+        Each thread has a workspace of `space` lanes; a group costs `work` multiply-adds. The
+        `owner` of any addresses in `args` is kept by each thread, which may outlive an interrupt.
         """
         compiled, lanes = loop(function, self.width), (0,) * self.width
 
-        def task(first: int, last: int) -> None:
+        def task(first: int, last: int, owner: object = owner) -> None:
             compiled(lanes, first, last, np.zeros(space * self.width + 8), *args)
 
         in_threads(task, self.groups, self.groups * self.width * work)
 
 
-_batch = lru_cache(maxsize=8)(Batch)
+_kept = lru_cache(maxsize=8)(Batch)
 
 
 def grouped(shape: tuple[int, ...], kernel: Kernel) -> Batch:
-    """The `Batch` of this `shape` for `kernel`."""
-    return _batch(shape, kernel.shape[:-4], group_width(kernel, math.prod(shape)))
+    """The `Batch` of this `shape` for `kernel`. Small ones are kept, to spare small plans."""
+    members = math.prod(shape)
+    make = _kept if members <= 2**12 else Batch
+    return make(shape, kernel.shape[:-4], group_width(kernel, members))
 
 
 def floats(tensor: Tensor) -> Any:

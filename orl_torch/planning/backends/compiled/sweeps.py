@@ -33,20 +33,15 @@ class Backward:
             mask = barred(mdp, batch)
             if with_policy:
                 self.policy, policy = batch.empty(mdp.horizon, mdp.states, mdp.actions)
-        self.tables = (
-            mdp.terminal.contiguous().numpy(),
-            batch.table(mdp.rewards, 2),
-            mask,
-            policy,
-            v,
-        )
+        terminal, rewards = mdp.terminal.contiguous().numpy(), batch.table(mdp.rewards, 2)
+        self.tables = terminal, rewards, mask, policy, v
 
     def advance(self, start: int, stop: int) -> None:
         """Steps `start` to `stop` from the values at `stop`."""
         kernel, work = self.kernel.factors, (stop - start) * step_work(self.mdp.kernel)
         space = 3 * kernel.size + self.kernel.panels
         settings = start, stop, self.mdp.discount, *self.rule
-        self.batch.run(loops.backward, space, work, kernel, *self.tables, *settings)
+        self.batch.run(loops.backward, space, work, (kernel, *self.tables, *settings), self.kernel)
 
 
 def with_policy(backup: Backup) -> tuple[Tensor, Tensor]:
@@ -65,23 +60,11 @@ def forward(
     kernel = Factoring(mdp.kernel, batch)
     states, on_states = batch.empty(mdp.horizon, mdp.states)
     pairs, on_pairs = batch.empty(steps, mdp.states, mdp.actions)
-    tables = (
-        batch.table(policy, 2),
-        batch.table(inflow, 1),
-        on_states,
-        on_pairs if steps else batch.nothing,
-    )
+    inputs = kernel.factors, mdp.terminal.contiguous().numpy(), batch.table(policy, 2)
+    flows = batch.table(inflow, 1), on_states, on_pairs if steps else batch.nothing
     settings = inflow.shape[-2], mdp.horizon, float(discount)
-    work, terminal = mdp.horizon * step_work(mdp.kernel), mdp.terminal.contiguous().numpy()
-    batch.run(
-        loops.forward,
-        kernel.factors.size + kernel.panels,
-        work,
-        kernel.factors,
-        terminal,
-        *tables,
-        *settings,
-    )
+    space, work = kernel.factors.size + kernel.panels, mdp.horizon * step_work(mdp.kernel)
+    batch.run(loops.forward, space, work, (*inputs, *flows, *settings), kernel)
     return states.to(mdp.dtype), pairs.to(mdp.dtype)
 
 
