@@ -81,6 +81,8 @@ def ratios():
 
 
 if __name__ == "__main__":
+    orl.global_uniform_error(*random_pair(None))  # so that no row counts loading the compiler
+    orl.reward_free_gap(*random_pair(None))
     with torch.no_grad():
         compare_methods()
         print()

@@ -66,6 +66,8 @@ def _moves(own: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 def common_lead(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The broadcast of shapes that are known to agree; cheap enough for every step of a loop."""
+    if len(given := {tuple(shape) for shape in shapes if shape}) <= 1:
+        return next(iter(given), ())
     ndim = max(map(len, shapes))
     padded = [(1,) * (ndim - len(shape)) + tuple(shape) for shape in shapes]
     return tuple(map(max, zip(*padded, strict=True)))

@@ -36,7 +36,7 @@ class Solution:
             last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
         first = self.v.select(-2, 0)
-        self.value = first @ mdp.initial if mdp.initial.ndim == 1 else (first * mdp.initial).sum(-1)
+        self.value = torch.linalg.vecdot(first, mdp.initial)
 
     @cached_property
     @eager

@@ -1,12 +1,13 @@
 """Hard plans in a large dense kernel that leave unread the rows that cannot win.
 
-Say V moves by amounts that span m, and all the rows of a state have a mass of c in common. Then
-no two of its Qs move apart by more than discount * (1 - c) * m. So an action that trailed the best
-need not be read again until such moves add up to its lag. This loses nothing but rounding.
+Say V moves by x, all the rows of a state have a mass of c in common, and any two of them are within
+d in the 2-norm. Then no two of its Qs move apart by more than the discount times the lesser of
+(1 - c) span(x) and d |x - mean(x)|. So an action that trailed the best need not be read again until
+such moves add up to its lag. This loses nothing but rounding.
 """
 
 import functools
-from math import inf
+from math import inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -36,27 +37,27 @@ class Elimination(Stepwise):
         self.mdp = mdp = backup.mdp
         self.values = self.v.numpy().reshape(-1, mdp.horizon + 1, mdp.states)
         self.table, self.rewards = floats(mdp.kernel.to_dense()), self._by_pair(mdp.rewards)
-        self.lags, self.unshared = np.empty_like(self.rewards), np.empty(mdp.states)
+        self.lags, self.gains = np.empty_like(self.rewards), np.empty_like(self.rewards[:, 0])
+        self.apart, self.leak = np.empty((mdp.states, 2)), mdp.leak
         self.next = self.v.new_empty(len(self.values), padded(mdp.states)).numpy()  # rows aligned
-        compare = functools.partial(loop(_unshared), self.table, mdp.actions, self.unshared)
+        compare = functools.partial(loop(_compare_rows), self.table, mdp.actions, self.apart)
         in_threads(compare, mdp.states, MEMORY_BOUND * len(self.table))
 
     def advance(self, start: int, stop: int) -> None:
+        ended = self.mdp.terminal.numpy().nonzero()
         for step in reversed(range(start, stop)):
             now = self._every_row(step) if step + 1 == self.mdp.horizon else self._backup(step)
-            self.values[:, step] = np.where(self.mdp.terminal.numpy(), 0, now.T)
+            now[ended] = 0
+            self.values[:, step] = now.T
 
     def _backup(self, step: int) -> Any:
         """V [S, tasks]."""
         mdp, later = self.mdp, self.values[:, step + 1]
-        moved = later - self.values[:, step + 2]
-        low, high = moved.min(-1), moved.max(-1)
-        gains = np.outer(self.unshared, mdp.discount * (high - low))
-        gains += 2 * mdp.leak * np.maximum(-low, high)
-        due = loop(_shorten)(self.lags, gains)
+        loop(_bound_gains)(self.values, step, self.apart, mdp.discount, self.leak, self.gains)
+        due = loop(_shorten)(self.lags, self.gains)
         if len(later) > 2 and due > MOST_READ * self.lags.size:
             return self._every_row(step)
-        self.next[:, : mdp.states], now = later, np.full_like(gains, -inf)
+        self.next[:, : mdp.states], now = later, np.empty_like(self.gains)
         inputs = self.table, self.rewards, mdp.discount, self.next, self.lags, now
 
         def read(first: int, last: int) -> None:
@@ -78,22 +79,44 @@ class Elimination(Stepwise):
         return np.moveaxis(masked.reshape(-1, *masked.shape[-2:]), 0, -1).copy()
 
 
-def _unshared(table: Any, actions: int, out: Any, first: int, last: int) -> None:
-    """One less the mass that all the rows of a state have in common."""
-    states = len(out)
+def _compare_rows(table: Any, actions: int, apart: Any, first: int, last: int) -> None:
+    """Fills `apart` [S, 2] with 1 - c and d, from the least and the most of each column."""
+    states = len(apart)
     for state in range(first, last):
-        rows, shared = packed(table, ONE) + state * actions * states, 0.0
+        rows, shared, squares = packed(table, ONE) + state * actions * states, 0.0, 0.0
         for i in range((states + 7) >> 3):
-            least = partial(packed(rows, EIGHT), i, states - 8 * i)
+            least = most = partial(packed(rows, EIGHT), i, states - 8 * i)
             for action in range(1, actions):
                 row = partial(packed(rows + action * states, EIGHT), i, states - 8 * i)
-                least = where(row < least, row, least)
-            shared += total(least)
-        out[state] = max(0.0, 1 - shared)
+                least, most = where(row < least, row, least), where(row > most, row, most)
+            shared, squares = (
+                shared + total(least),
+                squares + total((most - least) * (most - least)),
+            )
+        apart[state, 0], apart[state, 1] = max(0.0, 1 - shared), sqrt(squares)
+
+
+def _bound_gains(
+    values: Any, step: int, apart: Any, discount: float, leak: float, gains: Any
+) -> None:
+    """Fills `gains` [S, tasks]: how far V's last move can shift one Q against another."""
+    states, tasks = gains.shape
+    for task in range(tasks):
+        low, high, mean, squares = inf, -inf, 0.0, 0.0
+        for state in range(states):
+            moved = values[task, step + 1, state] - values[task, step + 2, state]
+            low, high, mean = min(low, moved), max(high, moved), mean + moved / states
+        for state in range(states):
+            squares += (values[task, step + 1, state] - values[task, step + 2, state] - mean) ** 2
+        # Rows whose sums differ are parted by a shift too. A move that is NaN makes this NaN.
+        leaked, norm = 2 * leak * max(-low, high) + 0 * mean, sqrt(squares)
+        for state in range(states):
+            bound = min(apart[state, 0] * (high - low), apart[state, 1] * norm)
+            gains[state, task] = discount * (bound + leaked)
 
 
 def _shorten(lags: Any, gains: Any) -> int:
-    """Takes `gains` [S, tasks] off the lags, and counts those that are used up."""
+    """Takes `gains` off the lags, and counts those that are used up."""
     due = 0
     for state in range(lags.shape[0]):
         for action in range(lags.shape[1]):
@@ -111,6 +134,8 @@ def _read_due(
     states, actions, tasks = lags.shape
     for state in range(first, last):
         count = 0
+        for task in range(tasks):
+            now[state, task] = -inf
         for action in range(actions):
             for task in range(tasks):  # without a branch, which could not be predicted
                 due[count] = action << 32 | task
