@@ -46,9 +46,9 @@ def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET)
 @repeatable()
 def global_bracket(pair: Comparison, budget: float) -> Bracket:
     if (witness := worst_policy(pair, Budget(budget))) is not None:
-        return _bracket(pair.error(witness), 0, witness)
+        return Bracket(error := float(pair.error(witness)), error, witness)
     witness = PolicySearch(pair).run(Budget(budget))
-    return _bracket(pair.error(witness), policy_ceiling(pair, None, budget), witness)
+    return _bracket(_size(pair), pair.error(witness), policy_ceiling(pair, None, budget), witness)
 
 
 def local_uniform_error(
@@ -67,7 +67,7 @@ def local_bracket(pair: Comparison, eps_opt: float, budget: float) -> Bracket:
     upper = policy_ceiling(pair, eps_opt + 2 * rounding, budget)
     if (worst := worst_policy(pair, Budget(budget))) is not None:
         upper = min(upper, float(pair.error(worst)))
-    return _bracket(pair.error(witness), upper, witness)
+    return _bracket(_size(pair), pair.error(witness), upper, witness)
 
 
 def reward_free_gap(
@@ -85,7 +85,9 @@ def reward_free_gap(
 @repeatable()
 def reward_bracket(pair: Comparison, budget: float, guesses: Any) -> Bracket:
     witness = RewardSearch(pair).run(Budget(budget), guesses)
-    return _bracket(pair.gaps(witness).max().clamp(min=0), reward_ceiling(pair, budget), witness)
+    return _bracket(
+        pair.horizon, pair.gaps(witness).max().clamp(min=0), reward_ceiling(pair, budget), witness
+    )
 
 
 def policy_ceiling(pair: Comparison, eps_opt: float | None, budget: float) -> float:
@@ -114,6 +116,13 @@ def _smallest(
     return min([box, *map(pairwise, affordable[-1:] if monotone else affordable)])
 
 
-def _bracket(lower: Tensor, upper: float, witness: Tensor) -> Bracket:
-    """A closed bracket's ends may cross by a rounding error."""
+def _size(pair: Comparison) -> float:
+    """A bound on any value."""
+    return pair.horizon * max(float(mdp.rewards.abs().max()) for mdp in (pair.true, pair.fitted))
+
+
+def _bracket(size: float, lower: Tensor, upper: float, witness: Tensor) -> Bracket:
+    """A closed bracket's ends may cross by a rounding error in values of this `size`, no more."""
+    if not lower <= upper + 1e-9 * size:
+        raise RuntimeError(f"a witness of {lower} beats the ceiling of {upper}: please report this")
     return Bracket(float(lower), max(float(lower), upper), witness)

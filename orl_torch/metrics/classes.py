@@ -30,9 +30,10 @@ class PolicyClass:
         if self.eps_opt is None:
             return score.amax(-1)
         # A member's mean of V^* - Q^* is at most V^* - V^, hence at most `eps_opt`.
-        optimal = self.fitted_box[0]
-        q = action_values(self.pair.fitted, optimal[step + 1].unsqueeze(0), step)[0]
-        return mixture_ceiling(score, optimal[step].unsqueeze(-1) - q, q.new_tensor(self.eps_opt))
+        q = action_values(self.pair.fitted, self.fitted_box[0, step + 1].unsqueeze(0), step)[0]
+        # V^* from these very Qs, so that rounding cannot leave a state with no action in reach.
+        optimal = q.masked_fill(~self.pair.allowed(step), -math.inf).amax(-1, keepdim=True)
+        return mixture_ceiling(score, optimal - q, q.new_tensor(self.eps_opt))
 
 
 def _value_box(mdp: MDP) -> Tensor:

@@ -22,6 +22,12 @@ from orl_torch.metrics.transport import Transport
 
 MAX_NUMBERS = 2**24
 
+ROUNDING = 2**-39
+"""Added to every bound at each step, relative to the values.
+
+Chaining two bounds adds their errors, so one that rounding left too low would double each step.
+"""
+
 
 def cost(pair: Comparison, sweeps: int) -> float:
     """The work of either ceiling."""
@@ -60,6 +66,7 @@ def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> floa
     spreads = [pair.zeros(points, points)] * 2  # of V^, then of V
     errors = [pair.zeros(points)] * 2  # bounds on V^ - V, then on V - V^
     sides = (0, 1), (1, 0)
+    slack = ROUNDING * float(torch.stack([policies.fitted_box, policies.true_box]).abs().max())
     for step, new, models in _backwards(pair, pair.fitted, pair.true):
         if new:
             apart = [Transport(models[i].rows - models[j].rows, sweeps) for i, j in sides]
@@ -72,12 +79,14 @@ def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> floa
             later = common @ error + apart[one](across)
             bounds.append(first.rewards - second.rewards + discount * later)
         if step > 0:
-            errors = [_largest(policies, bound, step) for bound in bounds]
+            errors = [_largest(policies, bound + slack, step) for bound in bounds]
             spreads = [
-                _spread(policies, _between(model.rewards) + discount * transport(spread), step)
+                _spread(
+                    policies, _between(model.rewards) + discount * transport(spread) + slack, step
+                )
                 for model, transport, spread in zip(models, within, spreads, strict=True)
             ]
-            spreads = _tighten(spreads, errors, pad(policies.fitted_box[:, step], (0, 1)))
+            spreads = _tighten(spreads, errors, pad(policies.fitted_box[:, step] + slack, (0, 1)))
     return float((torch.stack(bounds)[:, :-1] * pair.allowed(0)).max())
 
 
@@ -130,7 +139,7 @@ def reward_ceiling(pair: Comparison, sweeps: int) -> float:
         unpaid = true.rewards - fitted.rewards  # where only one model has ended
         unpaid = unpaid.clamp(min=0)[:, :, None, None] - unpaid.clamp(max=0)
         regret = (unpaid + discount * (drift + carried)).masked_fill(either, -math.inf).amax((1, 3))
-        gaps = discount * in_fitted(spread)
+        gaps = discount * in_fitted(spread) + ROUNDING * pair.horizon
         gaps = gaps.masked_fill(masked, math.inf).amin(3) + fitted.rewards[:, :, None]
         spread = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1).fill_diagonal_(0)
         spread = _shortcut(spread)

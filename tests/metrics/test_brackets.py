@@ -230,3 +230,16 @@ def test_a_reused_coupling_still_bounds_every_later_cost(seed):
         values = scale * rng.standard_normal(6)
         cost = np.subtract.outer(values, values) + scale * rng.random((6, 6)) * rng.integers(2)
         assert (transport(torch.tensor(cost)).numpy() >= weights @ values - 1e-12 * scale).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("actions", "eps_opt"), [(1, None), (2, 0.0)])
+def test_rounding_does_not_grow_where_the_ceiling_is_tight(seed, actions, eps_opt):
+    true, fitted = (orl.envs.random_mdp(60, 4, actions, seed=seed + i).mdp for i in (0, 100))
+    pair, exact = (
+        Comparison(true, fitted),
+        orl.pointwise_error(true, fitted, orl.plan(fitted).policy),
+    )
+    for sweeps in (0, 8):
+        ceiling = pair_ceilings.policy_ceiling(pair, PolicyClass(pair, eps_opt), sweeps)
+        assert exact <= ceiling <= exact + 1e-6
