@@ -94,11 +94,6 @@ class MDP:
         return total + self.kernel.expect(values * self.terminal) + at_horizon
 
     @property
-    def leak(self) -> float:
-        """A bound on how far from one a row in use sums."""
-        return self._leak if versions(self.kernel.tensors) == self._checked else 1.0
-
-    @property
     def states(self) -> int:
         return self.kernel.states
 
@@ -176,8 +171,6 @@ class MDP:
                 setattr(other, name, value.to(device=device))
             elif isinstance(value, Tensor | Kernel):
                 setattr(other, name, value.to(device=device, dtype=dtype))
-        other._leak = self.leak if dtype in (None, torch.float64) else 1.0
-        other._checked = versions(other.kernel.tensors)
         if (other.device, other.dtype) != (self.device, self.dtype):
             other._expected = {}
         return other
@@ -203,10 +196,7 @@ class MDP:
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_leak": self.leak, "_expected": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _checked=versions(state["kernel"].tensors))
+        return vars(self) | {"_expected": {}}
 
     def __repr__(self) -> str:
         return f"MDP({self.kernel}, horizon={self.horizon}, discount={self.discount})"
@@ -279,9 +269,6 @@ class MDP:
     def _check_kernel(self, kernel: Kernel, may_lose_mass: bool) -> None:
         kernel.check("transitions")
         mass = kernel.mass().to(self.device)
-        exact = mass.dtype == torch.float64 and not mass.is_meta and not traced()
-        self._checked = versions(self.kernel.tensors)
-        self._leak = float(((mass - 1).abs() * self.live).max()) if exact else 1.0
         if may_lose_mass:
             excess = mass > 1 + sum_tolerance(mass.dtype)
             refuse(excess & self.live, "transitions", "sums to more than one", mass)

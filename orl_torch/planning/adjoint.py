@@ -57,18 +57,19 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
 class _Values(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, backup: Backup, *inputs: Tensor | None) -> Tensor:
-        ctx.backup, (v, policy) = backup, backends.backward(backup, for_gradient=True)
-        ctx.save_for_backward(v, policy, *inputs)  # so that autograd notices changes in place
+        # Not among the saved tensors: checkpointing needs those to be alike on every back end.
+        ctx.backup, (v, ctx.policy) = backup, backends.backward(backup, for_gradient=True)
+        ctx.save_for_backward(v, *inputs)  # so that autograd notices changes in place
         return v
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backup, mdp, (v, policy, *_) = ctx.backup, ctx.backup.mdp, ctx.saved_tensors
+        backup, mdp, policy, v = ctx.backup, ctx.backup.mdp, ctx.policy, ctx.saved_tensors[0]
         later, wants_rewards = v[..., 1:, :], ctx.needs_input_grad[1]
         per_step = any(ctx.needs_input_grad[3:]) or mdp.rewards.shape[-3:-2].numel() > 1
         steps = mdp.horizon if per_step else int(wants_rewards)
         if policy is None or torch.is_grad_enabled():
-            policy = _whole_policy(backup, later)
+            policy = _whole_policy(backup, v)
         if policy is None:
             one_step = lambda step: backup.policy(later.narrow(-2, step, 1), step)  # noqa: E731
             mass, pairs = forward_sweep(mdp, one_step, grad, mdp.discount, steps)
@@ -95,12 +96,12 @@ class _Visits(torch.autograd.Function):
         return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
 
 
-def _whole_policy(backup: Backup, later: Tensor) -> Tensor | None:
+def _whole_policy(backup: Backup, v: Tensor) -> Tensor | None:
     """The policy of all steps; None if it is better found step by step."""
-    if not torch.is_grad_enabled() and (compiled := backends.policy(backup)) is not None:
+    if not torch.is_grad_enabled() and (compiled := backends.policy(backup, v)) is not None:
         return compiled
     small = backup.numbers <= NUMBERS_AT_ONCE
-    return backup.policy(later, None) if small or isinstance(backup, Fixed) else None
+    return backup.policy(v[..., 1:, :], None) if small or isinstance(backup, Fixed) else None
 
 
 def _follow(

@@ -1,6 +1,7 @@
 """The planner's public functions."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -13,6 +14,22 @@ from orl_torch.mdp import MDP
 from orl_torch.planning import adjoint, backends
 from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
 from orl_torch.tracing import eager, traced
+
+
+def _kept(compute: Callable[["Solution"], Tensor]) -> Callable[["Solution"], Tensor]:
+    """Computed once, with the gradients of `v` whatever the mode it is first read in."""
+
+    @eager
+    @wraps(compute)
+    def read(self: "Solution") -> Tensor:
+        if traced():  # a transform's wrappers must not outlive it
+            return compute(self)
+        if compute.__name__ not in self._read:
+            with torch.set_grad_enabled(self.v.requires_grad):
+                self._read[compute.__name__] = compute(self)
+        return self._read[compute.__name__]
+
+    return read
 
 
 class Solution:
@@ -28,53 +45,42 @@ class Solution:
     def __init__(self, backup: Backup, terminal_values: Tensor | None = None) -> None:
         mdp, v = backup.mdp, adjoint.values(backup)
         # The sweep's own values, in which the terminal ones are part of the rewards.
-        self.v = self._v = v
+        self.v = self._v = self._swept = v
         if mdp.initial.ndim > 1:
             self.v = self._v = v.expand(*common_lead(v.shape[:-2], mdp.initial.shape[:-1]), -1, -1)
+        self._read: dict[str, Tensor] = {}
         self._backup, self._ends = backup, terminal_values is not None
         if terminal_values is not None:
             last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
-        first = self.v.select(-2, 0)
-        self.value = torch.linalg.vecdot(first, mdp.initial)
+        self.value = (self.v.select(-2, 0) * mdp.initial).sum(-1)
 
-    @cached_property
-    @eager
+    @property
+    @_kept
     def q(self) -> Tensor:
         """Action values [..., H, S, A]: V in terminal states, minus infinity if masked."""
-        with self._as_when_solved():
-            terminal = self._backup.mdp.terminal
-            q = self._backup.masked_q(self._v[..., 1:, :], None)
-            return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
+        terminal = self._backup.mdp.terminal
+        q = self._backup.masked_q(self._v[..., 1:, :], None)
+        return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
 
-    @cached_property
-    @eager
+    @property
+    @_kept
     def policy(self) -> Tensor:
         """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
-        with self._as_when_solved():
-            later, backup = self._v[..., 1:, :], self._backup
-            constant = isinstance(backup, Greedy) or not self.v.requires_grad
-            policy = backends.policy(backup) if constant else None
-            return (backup.policy(later, None) if policy is None else policy).expand(
-                *later.shape, -1
-            )
+        later, backup = self._v[..., 1:, :], self._backup
+        constant = isinstance(backup, Greedy) or not self.v.requires_grad
+        policy = backends.policy(backup, self._swept) if constant else None
+        return (backup.policy(later, None) if policy is None else policy).expand(*later.shape, -1)
 
-    @cached_property
-    @eager
+    @property
+    @_kept
     def log_policy(self) -> Tensor:
         """log `policy` [..., H, S, A]. A soft plan's is (Q - V) / temperature.
 
         That is finite for every allowed action, also where the probability rounds to zero.
         """
-        with self._as_when_solved():
-            later = self._v[..., 1:, :]
-            return self._backup.log_policy(later, None).expand(*later.shape, -1)
-
-    def _as_when_solved(self) -> torch.set_grad_enabled:
-        """What is cached must not lose its gradient by being read first without one."""
-        return torch.set_grad_enabled(
-            self.v.requires_grad or (traced() and torch.is_grad_enabled())
-        )
+        later = self._v[..., 1:, :]
+        return self._backup.log_policy(later, None).expand(*later.shape, -1)
 
     def q_for(self, weights: Any, rewards: Any) -> Tensor:
         """Action values [..., H, N] of N choices that are in no table, in a low-rank model.

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import orl_torch as orl
 from orl_torch.kernels.axes import at_step
@@ -222,3 +223,46 @@ def test_the_compiler_is_loaded_only_once_there_is_work_for_it():
 def test_a_batch_in_pieces_agrees(seed, compiled, monkeypatch):
     monkeypatch.setattr(pieces, "MOST_NUMBERS", 100)
     check_all(*random_problem(seed + 2000))
+
+
+def test_a_checkpoint_may_be_recomputed_on_another_back_end():
+    mdp, rewards = orl.envs.random_mdp().mdp, torch.rand(20, 4).double().requires_grad_()
+
+    def value(rewards):
+        return orl.plan(mdp.with_rewards(rewards), 1.0).value
+
+    with orl.backend("reference"):
+        found = checkpoint(value, rewards, use_reentrant=False)
+    with orl.backend("compiled"):
+        assert_agree(*(torch.autograd.grad(x, rewards)[0] for x in (found, value(rewards))))
+
+
+def test_the_policy_is_that_of_the_solutions_own_q(compiled):
+    mdp = orl.envs.random_mdp().mdp
+    soft = orl.plan(mdp, 1.0)
+    mdp.rewards.neg_()
+    assert_agree(soft.policy, soft.q.softmax(-1))
+
+
+def test_a_plan_that_overflows_still_picks_an_action(compiled):
+    mdp = orl.envs.random_mdp().mdp
+    assert (orl.plan(mdp.with_rewards(1e308 * mdp.rewards)).policy.sum(-1) == 1).all()
+
+
+def double(number):
+    return 2 * number
+
+
+def test_a_damaged_cache_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
+    assert jit.loop.__wrapped__(double)(2) == 4
+    (stored,) = tmp_path.rglob("*.nbc")
+    stored.write_bytes(b"")
+    assert jit.loop.__wrapped__(double)(3) == 6
+
+
+def test_plans_go_on_without_numba(compiled, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba.core", None)
+    monkeypatch.setattr(choice, "_has_numba", choice._has_numba.__wrapped__)
+    with pytest.warns(UserWarning, match="without the compiled loops"):
+        check_all(*random_problem(0))

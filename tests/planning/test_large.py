@@ -90,3 +90,28 @@ def test_a_sticky_plan_reads_few_rows(monkeypatch):
     monkeypatch.setattr(elimination, "loop", counted)
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=1e-13)
     assert 400 <= min(shares) <= max(shares) < 0.3 * 400 * 8
+
+
+@pytest.mark.parametrize(("states", "actions", "horizon"), [(100, 4, 1000), (400, 8, 30)])
+def test_the_shortcuts_follow_a_change_that_torch_does_not_count(states, actions, horizon):
+    rng = np.random.default_rng(0)
+    table, rewards = (
+        cases.simplex(rng, states, actions, states).numpy(),
+        rng.random((states, actions)),
+    )
+    mdp = orl.MDP(table, rewards, horizon)
+    table *= np.linspace(0.9, 0.99, actions)[:, None]
+    assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=1e-12)
+
+
+def test_finishing_early_counts_a_policys_own_lost_mass():
+    mdp, policy = orl.envs.random_mdp(1000, 100, 4).mdp, np.full((100, 4), 0.25 - 2e-6)
+    earned = (orl.occupancy(mdp, policy) * mdp.rewards).sum()
+    assert_close(orl.evaluate(mdp, policy).value, earned, rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_elimination_holds_at_any_scale(scale):
+    mdp = orl.envs.random_mdp(20, 400, 8).mdp
+    scaled = orl.plan(mdp.with_rewards(scale * mdp.rewards)).v / scale
+    assert_close(scaled, orl.plan(mdp).v, rtol=1e-12, atol=0)

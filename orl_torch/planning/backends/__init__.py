@@ -33,13 +33,13 @@ def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor
     return settling.run(sweeps.Backward(backup), backup).to(backup.mdp.dtype), None
 
 
-def policy(backup: Backup) -> Tensor | None:
-    """A plan's policy [..., H, S, A], if a compiled sweep finds it faster than torch would."""
-    if isinstance(backup, Fixed) or choose(backup.mdp, backup.lead[:-1]) is not Backend.COMPILED:
+def policy(backup: Backup, v: Tensor) -> Tensor | None:
+    """A plan's policy [..., H, S, A] from its values, if a compiled loop is faster than torch."""
+    if isinstance(backup, Fixed) or choose(backup.mdp, backup.lead[:-1], v) is not Backend.COMPILED:
         return None
     from orl_torch.planning.backends.compiled import sweeps
 
-    return sweeps.with_policy(backup)[1]
+    return sweeps.with_policy(backup, v)[1]
 
 
 def forward(

@@ -1,12 +1,12 @@
 """The one place that decides which back end runs a sweep."""
 
 import math
-import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
-from importlib.util import find_spec
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -30,8 +30,6 @@ FREE_SWEEPS, FREE_WORK = 2, 1e8
 
 LONG_SWEEP = 1e10
 """A sweep that would take torch seconds may wait for the compiler, even as the first."""
-
-_JIT = find_spec("numba") is not None and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
 
 
 class Backend(Enum):
@@ -109,7 +107,17 @@ def _compilable(mdp: MDP) -> bool:
     pairs, steps = mdp.kernel.shape[-3:-1], ((), (1,), (mdp.horizon,))
     shapes = mdp.kernel.shape[:-1], mdp.rewards.shape, mdp.allowed.shape
     agree = all(shape[-2:] == pairs and shape[-3:-2] in steps for shape in shapes)
-    return _JIT and agree and mdp.terminal.shape == pairs[:1] and built_in(mdp.kernel)
+    return agree and mdp.terminal.shape == pairs[:1] and built_in(mdp.kernel) and _has_numba()
+
+
+@cache
+def _has_numba() -> bool:
+    try:
+        from numba.core import config
+    except ImportError as error:  # as when NumPy is newer than it knows
+        warnings.warn(f"planning without the compiled loops: {error}", stacklevel=1)
+        return False
+    return not vars(config)["DISABLE_JIT"]
 
 
 def _for_large(mdp: MDP, members: int, hard: bool) -> Backend:

@@ -38,10 +38,13 @@ class Elimination(Stepwise):
         self.values = self.v.numpy().reshape(-1, mdp.horizon + 1, mdp.states)
         self.table, self.rewards = floats(mdp.kernel.to_dense()), self._by_pair(mdp.rewards)
         self.lags, self.gains = np.empty_like(self.rewards), np.empty_like(self.rewards[:, 0])
-        self.apart, self.leak = np.empty((mdp.states, 2)), mdp.leak
+        self.apart, sums = np.empty((mdp.states, 2)), np.empty((mdp.states, mdp.actions))
         self.next = self.v.new_empty(len(self.values), padded(mdp.states)).numpy()  # rows aligned
-        compare = functools.partial(loop(_compare_rows), self.table, mdp.actions, self.apart)
+        compare = functools.partial(
+            loop(_compare_rows), self.table, np.ones(mdp.states), self.apart, sums
+        )
         in_threads(compare, mdp.states, MEMORY_BOUND * len(self.table))
+        self.leak = float((abs(sums - 1) * mdp.live.numpy()).max())
 
     def advance(self, start: int, stop: int) -> None:
         ended = self.mdp.terminal.numpy().nonzero()
@@ -53,12 +56,14 @@ class Elimination(Stepwise):
     def _backup(self, step: int) -> Any:
         """V [S, tasks]."""
         mdp, later = self.mdp, self.values[:, step + 1]
-        loop(_bound_gains)(self.values, step, self.apart, mdp.discount, self.leak, self.gains)
+        loop(_bound_gains)(
+            self.values, step, self.apart, float(mdp.discount), self.leak, self.gains
+        )
         due = loop(_shorten)(self.lags, self.gains)
         if len(later) > 2 and due > MOST_READ * self.lags.size:
             return self._every_row(step)
         self.next[:, : mdp.states], now = later, np.empty_like(self.gains)
-        inputs = self.table, self.rewards, mdp.discount, self.next, self.lags, now
+        inputs = self.table, self.rewards, float(mdp.discount), self.next, self.lags, now
 
         def read(first: int, last: int) -> None:
             listed, q = np.empty(self.lags[0].size, np.int64), np.empty(self.lags[0].size)
@@ -79,9 +84,9 @@ class Elimination(Stepwise):
         return np.moveaxis(masked.reshape(-1, *masked.shape[-2:]), 0, -1).copy()
 
 
-def _compare_rows(table: Any, actions: int, apart: Any, first: int, last: int) -> None:
-    """Fills `apart` [S, 2] with 1 - c and d, from the least and the most of each column."""
-    states = len(apart)
+def _compare_rows(table: Any, ones: Any, apart: Any, sums: Any, first: int, last: int) -> None:
+    """Fills `apart` [S, 2] with 1 - c and d, from each column's extremes; and the rows' `sums`."""
+    states, actions = sums.shape
     for state in range(first, last):
         rows, shared, squares = packed(table, ONE) + state * actions * states, 0.0, 0.0
         for i in range((states + 7) >> 3):
@@ -94,6 +99,8 @@ def _compare_rows(table: Any, actions: int, apart: Any, first: int, last: int) -
                 squares + total((most - least) * (most - least)),
             )
         apart[state, 0], apart[state, 1] = max(0.0, 1 - shared), sqrt(squares)
+        for action in range(actions):
+            sums[state, action] = dot(rows + action * states, packed(ones, ONE), states)
 
 
 def _bound_gains(
@@ -106,12 +113,14 @@ def _bound_gains(
         for state in range(states):
             moved = values[task, step + 1, state] - values[task, step + 2, state]
             low, high, mean = min(low, moved), max(high, moved), mean + moved / states
+        span = high - low
         for state in range(states):
-            squares += (values[task, step + 1, state] - values[task, step + 2, state] - mean) ** 2
+            moved = values[task, step + 1, state] - values[task, step + 2, state]
+            squares += ((moved - mean) / span) ** 2 if span > 0 else 0.0  # or it could underflow
         # Rows whose sums differ are parted by a shift too. A move that is NaN makes this NaN.
         leaked, norm = 2 * leak * max(-low, high) + 0 * mean, sqrt(squares)
         for state in range(states):
-            bound = min(apart[state, 0] * (high - low), apart[state, 1] * norm)
+            bound = span * min(apart[state, 0], apart[state, 1] * norm)
             gains[state, task] = discount * (bound + leaked)
 
 

@@ -5,7 +5,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from pickle import UnpicklingError
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -41,10 +43,21 @@ def loop(function: Any, width: int = 1) -> Callable[..., Any]:
     """
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{width}_{_digest(function.__code__.co_filename)}"
+    plain = numba.njit(named, **_OPTIONS)
     try:
-        return cast(Callable[..., Any], numba.njit(named, cache=True, **_OPTIONS))
+        chosen = numba.njit(named, cache=True, **_OPTIONS)
     except RuntimeError:  # no folder can be written to
-        return cast(Callable[..., Any], numba.njit(named, **_OPTIONS))
+        chosen = plain
+
+    def run(*args: Any) -> Any:
+        nonlocal chosen
+        try:
+            return chosen(*args)
+        except (OSError, EOFError, UnpicklingError):  # a full disk, or a file that one cut short
+            chosen = plain
+            return plain(*args)
+
+    return run
 
 
 def _digest(caller: str) -> str:
@@ -59,7 +72,12 @@ def in_threads(task: Callable[[int, int], object], count: int, work: float) -> N
     """
     threads = max(1, min(torch.get_num_threads(), count, int(work // THREAD_WORK)))
     edges = [count * i // threads for i in range(threads + 1)]
-    others = [_pool(os.getpid()).submit(task, *edges[i : i + 2]) for i in range(1, threads)]
+    others = []
+    for share in pairwise(edges[1:]):
+        try:
+            others.append(_pool(os.getpid()).submit(task, *share))
+        except RuntimeError:  # the main thread has ended, and the pool with it
+            task(*share)
     task(0, edges[1])
     for other in others:
         other.result()

@@ -23,11 +23,12 @@ def at(table: Table, group: int, step: int, lanes: Any) -> Any:
 def backward(
     lanes: Any, first: int, last: int, space: Any,
     kernel: Factors, terminal: Any, rewards: Table, barred: Table, policy: Table, v: Table,
-    start: int, stop: int, discount: float, rule: int, scale: float,
+    start: int, stop: int, solves: bool, discount: float, rule: int, scale: float,
 ) -> None:  # fmt: skip
-    """Fills steps `start` to `stop` of `v`. A fixed `policy` is read; another is written, if given.
+    """Fills steps `start` to `stop` of `v` if it `solves`, and otherwise reads them.
 
-    `barred` is minus infinity at masked pairs. `scale` is the temperature, or the width of a tie.
+    A fixed `policy` is read; another is written, if given. `barred` is minus infinity at masked
+    pairs. `scale` is the temperature, or the width of a tie.
     """
     states, actions = kernel.states, kernel.actions
     later, writes = aligned(space, lanes), rule != FIXED and len(policy.flat) > 0
@@ -54,7 +55,10 @@ def backward(
             elif writes:
                 first_best(q, paid, sizes, signed, states, actions, discount, scale, later, chances)
             for state in range(states):
-                later[state] = now[state] = filled(q, 0.0) if terminal[state] else later[state]
+                if solves:
+                    later[state] = now[state] = filled(q, 0.0) if terminal[state] else later[state]
+                else:
+                    later[state] = now[state]
 
 
 @helper

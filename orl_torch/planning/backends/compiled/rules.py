@@ -65,6 +65,8 @@ def first_best(
             size = fabs(paid[i]) + (discount * sizes[i] if signed else q[i] - paid[i])
             tied = (q[i] >= v[state] - tie * size) & (paid[i] > -inf)
             chances[i], left = where(tied, left, 0.0), where(tied, 0.0, left)
+        if anywhere(left > 0.0):  # the values have overflowed
+            chances[state * actions] += left
 
 
 @helper

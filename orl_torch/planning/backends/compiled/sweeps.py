@@ -15,14 +15,23 @@ from orl_torch.planning.backups import Backup, Fixed, Soft, tie_width
 
 
 class Backward:
-    """A backward sweep that fills `v` [..., H+1, S] and, `with_policy`, `policy` [..., H, S, A]."""
+    """A backward sweep that fills `v` [..., H+1, S] and, `with_policy`, `policy` [..., H, S, A].
 
-    def __init__(self, backup: Backup, with_policy: bool = False) -> None:
+    Values that are `known` already are read instead.
+    """
+
+    def __init__(
+        self, backup: Backup, with_policy: bool = False, known: Tensor | None = None
+    ) -> None:
         self.mdp = mdp = backup.mdp
         self.batch = batch = grouped(backup.lead[:-1], mdp.kernel)
         self.kernel = Factoring(mdp.kernel, batch)
-        self.v, v = batch.empty(mdp.horizon + 1, mdp.states)
-        v.flat.reshape(-1, mdp.horizon + 1, mdp.states)[:, -1] = 0
+        self.solves = known is None
+        if known is None:
+            self.v, v = batch.empty(mdp.horizon + 1, mdp.states)
+            v.flat.reshape(-1, mdp.horizon + 1, mdp.states)[:, -1] = 0
+        else:
+            self.v, v = known, batch.table(known, 1)
         policy, mask = batch.nothing, batch.nothing
         if isinstance(backup, Fixed):
             policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
@@ -40,13 +49,13 @@ class Backward:
         """Steps `start` to `stop` from the values at `stop`."""
         kernel, work = self.kernel.factors, (stop - start) * step_work(self.mdp.kernel)
         space = 3 * kernel.size + self.kernel.panels
-        settings = start, stop, self.mdp.discount, *self.rule
+        settings = start, stop, self.solves, float(self.mdp.discount), *self.rule
         self.batch.run(loops.backward, space, work, (kernel, *self.tables, *settings), self.kernel)
 
 
-def with_policy(backup: Backup) -> tuple[Tensor, Tensor]:
+def with_policy(backup: Backup, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """A plan's values and its policy, from one sweep."""
-    sweep = Backward(backup, with_policy=True)
+    sweep = Backward(backup, True, known)
     sweep.advance(0, backup.mdp.horizon)
     return sweep.v.to(backup.mdp.dtype), sweep.policy.to(backup.mdp.dtype)
 
