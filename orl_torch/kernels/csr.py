@@ -35,6 +35,11 @@ class SparseMatrix:
             self.distinct = _compress(*entries, (int(original.sum()), size[1]))
 
     @cached_property
+    def longest(self) -> int:
+        """The most entries in a row."""
+        return int(self.distinct.crow_indices().diff().max())
+
+    @cached_property
     def whole(self) -> Tensor:
         """With every row, repeated or not."""
         if self.copy_of is None:

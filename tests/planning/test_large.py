@@ -48,8 +48,10 @@ def test_finishing_early_changes_no_value(variant, settles, monkeypatch):
         terminal=np.arange(301) < 200 * (variant == "terminal"),
         per_step=True,
     )
-    finished, finish = [], settling._finish
-    monkeypatch.setattr(settling, "_finish", lambda *a: finished.append(finish(*a)) or finished[-1])
+    finished, finish = [], settling.Sweep._finish
+    monkeypatch.setattr(
+        settling.Sweep, "_finish", lambda *a: finished.append(finish(*a)) or finished[-1]
+    )
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=5e-13)
     assert any(finished) == settles
     uniform = np.full((60, 301, 5), 0.2)
@@ -83,13 +85,13 @@ def test_a_sticky_plan_reads_few_rows(monkeypatch):
     mdp, shares, loop = orl.MDP(table, rng.random((400, 8)), 20), [], elimination.loop
 
     def counted(function):
-        if function is not elimination._shorten:
+        if function is not elimination._read_due:
             return loop(function)
         return lambda *a: shares.append(loop(function)(*a)) or shares[-1]
 
     monkeypatch.setattr(elimination, "loop", counted)
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=1e-13)
-    assert 400 <= min(shares) <= max(shares) < 0.3 * 400 * 8
+    assert 400 <= sum(shares) / 19 < 0.25 * 400 * 8
 
 
 @pytest.mark.parametrize(("states", "actions", "horizon"), [(100, 4, 1000), (400, 8, 30)])

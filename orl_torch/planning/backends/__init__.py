@@ -1,14 +1,13 @@
-"""Faster ways to the results of `planning.sweeps`, outside autograd. `choice` picks among them.
+"""Faster ways to the results of `planning.sweeps`, outside autograd. `choice` picks among them."""
 
-The compiled ones are imported only when chosen, since Numba is slow to import.
-"""
+import math
 
 from torch import Tensor
 
 from orl_torch.kernels.axes import at_step, common_lead
 from orl_torch.mdp import MDP
-from orl_torch.planning.backends import settling
 from orl_torch.planning.backends.choice import Backend, backend, choose, repeatable
+from orl_torch.planning.backends.settling import Stepwise
 from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
@@ -18,28 +17,30 @@ __all__ = ["Backend", "backend", "backward", "choose", "forward", "policy", "rep
 def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor | None]:
     """`backward_sweep`, and `for_gradient` the policy too, where it comes at little cost."""
     given = [backup.given] if isinstance(backup, Fixed) else []
-    hard = isinstance(backup, Greedy) and backup.lead[-1] == 1
+    hard = isinstance(backup, Greedy)
     chosen = choose(backup.mdp, backup.lead[:-1], *given, hard=hard, counts=True)
     if chosen is Backend.REFERENCE:
         return backward_sweep(backup), None
     if chosen is Backend.TORCH:
-        return settling.run(settling.Stepwise(backup), backup), None
-    from orl_torch.planning.backends.compiled import elimination, sweeps
+        return Stepwise(backup).run(), None
+    import orl_torch.planning.backends.compiled as compiled  # only now: Numba is slow to import
 
     if chosen is Backend.ELIMINATION:
-        return settling.run(elimination.Elimination(backup), backup), None
+        return compiled.Elimination(backup).run(), None
+    if chosen is Backend.LONE:
+        return compiled.Lone(backup).run(), None
     if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
-        return sweeps.with_policy(backup)
-    return settling.run(sweeps.Backward(backup), backup).to(backup.mdp.dtype), None
+        return compiled.with_policy(backup)
+    return compiled.Backward(backup).run(), None
 
 
 def policy(backup: Backup, v: Tensor) -> Tensor | None:
     """A plan's policy [..., H, S, A] from its values, if a compiled loop is faster than torch."""
     if isinstance(backup, Fixed) or choose(backup.mdp, backup.lead[:-1], v) is not Backend.COMPILED:
         return None
-    from orl_torch.planning.backends.compiled import sweeps
+    import orl_torch.planning.backends.compiled as compiled
 
-    return sweeps.with_policy(backup, v)[1]
+    return compiled.with_policy(backup, v)[1]
 
 
 def forward(
@@ -49,6 +50,6 @@ def forward(
     batch = common_lead(inflow.shape[:-2], policy.shape[:-3], mdp.kernel.shape[:-4])
     if choose(mdp, batch, policy, inflow, counts=counts) is not Backend.COMPILED:
         return forward_sweep(mdp, lambda step: at_step(policy, step), inflow, discount, steps)
-    from orl_torch.planning.backends.compiled import sweeps
+    import orl_torch.planning.backends.compiled as compiled
 
-    return sweeps.forward(mdp, policy, inflow, discount, steps)
+    return compiled.forward(mdp, policy, inflow, discount, steps)

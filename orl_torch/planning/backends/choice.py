@@ -18,6 +18,7 @@ from orl_torch.planning.backends.sizes import (
     built_in,
     group_width,
     is_large_table,
+    row_length,
     step_work,
 )
 from orl_torch.tracing import readable, traced
@@ -33,12 +34,13 @@ LONG_SWEEP = 1e10
 
 
 class Backend(Enum):
-    """Plain torch; torch that may finish early; that with action elimination; or Numba loops."""
+    """All but the first may finish early. The last two give only a hard plan's values."""
 
     REFERENCE = auto()
-    TORCH = auto()
-    ELIMINATION = auto()
+    TORCH = auto()  # the reference's backups
     COMPILED = auto()
+    LONE = auto()  # compiled, for a small kernel that no batch shares
+    ELIMINATION = auto()  # for a large dense one
 
 
 _wanted = ContextVar("backend", default="auto")
@@ -86,7 +88,7 @@ def choose(
 ) -> Backend:
     """The back end for a sweep through `mdp` with this `batch` shape and further `inputs`.
 
-    `hard` says that it is a stationary hard plan. `counts` says that a user asked for it, and
+    `hard` says that it is a hard plan's values. `counts` says that a user asked for it, and
     that it is not the gradient or the policy of an earlier one.
     """
     tensors = (*mdp.kernel.tensors, mdp.rewards, mdp.allowed, mdp.terminal, *inputs)
@@ -99,7 +101,10 @@ def choose(
     if waits or not _compilable(mdp):
         return Backend.TORCH
     small = SMALL_STEP if mdp.dtype == torch.float64 else SMALL_STEP // 4  # the loops convert
-    return Backend.COMPILED if work <= small else _for_large(mdp, members, hard)
+    if work > small:
+        return _for_large(mdp, members, hard)
+    lone = hard and group_width(mdp.kernel, members) == 1 and row_length(mdp.kernel)
+    return Backend.LONE if lone else Backend.COMPILED
 
 
 def _compilable(mdp: MDP) -> bool:
@@ -125,7 +130,8 @@ def _for_large(mdp: MDP, members: int, hard: bool) -> Backend:
     kernel, width = mdp.kernel, group_width(mdp.kernel, members)
     if mdp.dtype != torch.float64:
         return Backend.TORCH  # a converted copy would be large
-    if is_large_table(kernel) and hard and mdp.actions > 2 and kernel.shape[:-3].numel() == 1:
+    alike = kernel.shape[:-3] + mdp.rewards.shape[-3:-2] + mdp.allowed.shape[-3:-2]
+    if is_large_table(kernel) and hard and mdp.actions > 2 and math.prod(alike) == 1:
         return Backend.ELIMINATION
     if is_large_table(kernel) and width == 8:
         return Backend.TORCH

@@ -6,15 +6,13 @@ that no further than this one did.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Protocol
+from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orl_torch.mdp import MDP
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backups import Backup, Fixed
 
@@ -25,57 +23,60 @@ WORK_BETWEEN_TESTS = 2**22
 """With less, the tests would cost more than the backups that they can save."""
 
 
-class Sweep(Protocol):
-    """A backward sweep that fills `v` [..., H+1, S], whose last step is zero."""
+class Sweep(ABC):
+    """A backward sweep of `backup` that fills `v` [..., H+1, S], whose last step is zero."""
 
+    backup: Backup
     v: Tensor
 
+    @abstractmethod
     def advance(self, start: int, stop: int) -> None:
         """Fill the steps from `start` up to `stop`, given the values at `stop`."""
 
+    def run(self) -> Tensor:
+        """All of `v`: in closed form from where the whole batch has settled, if it does."""
+        mdp, lead = self.backup.mdp, self.backup.lead
+        may_settle = lead[-1] == 1 and mdp.dtype == torch.float64  # float32 has no spare digits
+        work = min(8, math.prod(lead)) * step_work(mdp.kernel)  # a test's cost grows too
+        stop, fewest = mdp.horizon, max(2, int(WORK_BETWEEN_TESTS // work))
+        while stop:
+            start = max(0, stop - max(fewest, (mdp.horizon - stop) // 5)) if may_settle else 0
+            self.advance(start, stop)
+            if start and self._finish(start):
+                break
+            stop = start
+        return self.v if self.v.dtype == mdp.dtype else self.v.to(mdp.dtype)
 
-def run(sweep: Sweep, backup: Backup) -> Tensor:
-    """All of `sweep.v`: in closed form from where the whole batch has settled, if it does."""
-    mdp, v = backup.mdp, sweep.v
-    may_settle = backup.lead[-1] == 1 and mdp.dtype == torch.float64  # float32 has no spare digits
-    work = min(8, math.prod(backup.lead)) * step_work(mdp.kernel)  # a test's cost grows too
-    stop, fewest = mdp.horizon, max(2, int(WORK_BETWEEN_TESTS // work))
-    leak = cache(lambda: _leak(backup))
-    while stop:
-        start = max(0, stop - max(fewest, (mdp.horizon - stop) // 5)) if may_settle else 0
-        sweep.advance(start, stop)
-        if start and _finish(mdp, v, start, leak):
-            break
-        stop = start
-    return v
-
-
-def _finish(mdp: MDP, v: Tensor, steps: int, leak: Callable[[], float]) -> bool:
-    """Fill the first `steps` if the last backup moved all values alike."""
-    now, later = v.numpy()[..., steps : steps + 1, :], v.numpy()[..., steps + 1 : steps + 2, :]
-    moved, slack = now - later, abs(now) * (TOLERANCE / steps)
-    low, high = (moved - slack).max(-1, keepdims=True), (moved + slack).min(-1, keepdims=True)
-    if (low <= high).all() and leak() > TOLERANCE / steps:  # lost mass takes its share of a shift
-        low, high = low.clip(min=0), high.clip(max=0)
-    if not (low <= high).all():
-        return False
-    powers = mdp.discount ** np.arange(1, steps + 1)
-    v.numpy()[..., :steps, :] = now + (low + high) / 2 * powers.cumsum()[::-1, None]
-    return True
-
-
-def _leak(backup: Backup) -> float:
-    """How far from one a row in use sums, the policy's too. Measured now: NumPy may share them."""
-    mdp = backup.mdp
-    with torch.no_grad():
+    @cached_property
+    @torch.no_grad()
+    def leak(self) -> float:
+        """How far from one a row in use sums, the policy's too. The MDP cannot keep this, since
+        NumPy may have changed its table.
+        """
+        backup, mdp = self.backup, self.backup.mdp
         sums = mdp.kernel.expect(mdp.rewards.new_ones(mdp.states))
         leak = float(((sums - 1).abs() * mdp.live).max())
         if isinstance(backup, Fixed):
             leak += float(((backup.given.sum(-1) - 1).abs() * ~mdp.terminal).max())
-    return leak
+        return leak
+
+    @np.errstate(all="ignore")  # values may have overflowed
+    def _finish(self, steps: int) -> bool:
+        """Fill the first `steps` if the last backup moved all values alike."""
+        v = self.v.numpy()
+        now, later = v[..., steps, None, :], v[..., steps + 1, None, :]
+        moved, slack = now - later, abs(now) * (TOLERANCE / steps)
+        low, high = (moved - slack).max(-1, keepdims=True), (moved + slack).min(-1, keepdims=True)
+        if (low <= high).all() and self.leak > TOLERANCE / steps:
+            low, high = low.clip(min=0), high.clip(max=0)  # lost mass takes its share of a shift
+        if not (low <= high).all():
+            return False
+        powers = self.backup.mdp.discount ** np.arange(1.0, steps + 1)
+        v[..., :steps, :] = now + (low + high) / 2 * powers.cumsum()[::-1, None]
+        return True
 
 
-class Stepwise:
+class Stepwise(Sweep):
     """The reference backups, as a `Sweep`."""
 
     def __init__(self, backup: Backup) -> None:

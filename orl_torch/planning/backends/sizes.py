@@ -14,6 +14,9 @@ from orl_torch.kernels import (
 SMALL_STEP = 2**20
 """Up to this work a step, one compiled thread beats torch on all of its threads."""
 
+PANELLED = 2**17
+"""A table up to this size is copied to suit the lanes, where no batch fills them."""
+
 PAIR_WORK = 16
 """What a pair costs beside its row, to add its reward and to compare it."""
 
@@ -43,6 +46,15 @@ def group_width(kernel: Kernel, members: int) -> int:
     # A large table is then read fewer times. The sums need AVX-512's 32 registers.
     wide = sharing > 16 and is_large_table(kernel)
     return 32 if wide and torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+
+
+def row_length(kernel: Kernel) -> int:
+    """The one length that a small stationary kernel's rows can be copied at; zero if none suits."""
+    length = kernel.states if isinstance(kernel, DenseKernel) else 0
+    if isinstance(kernel, SparseKernel) and kernel.steps == 1 and kernel.matrix.copy_of is None:
+        even = kernel.matrix.longest * kernel.shape[:-1].numel() <= 4 * len(kernel.keys)
+        length = kernel.matrix.longest * even
+    return length if kernel.steps == 1 and length * kernel.shape[-3:-1].numel() <= PANELLED else 0
 
 
 def is_large_table(kernel: Kernel) -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor
 from orl_torch.planning.backends.compiled.batches import floats
 from orl_torch.planning.backends.compiled.factors import padded
 from orl_torch.planning.backends.compiled.jit import in_threads, loop
-from orl_torch.planning.backends.compiled.lanes import total, where
+from orl_torch.planning.backends.compiled.lanes import anywhere, total, where
 from orl_torch.planning.backends.compiled.memory import packed, partial
 from orl_torch.planning.backends.compiled.products import EIGHT, ONE, dot
 from orl_torch.planning.backends.settling import Stepwise
@@ -30,20 +30,21 @@ MOST_READ = 0.4
 
 
 class Elimination(Stepwise):
-    """`lags` [S, A, tasks] bounds from below how far each Q trails its state's best."""
+    """`gained` [S, tasks] adds up those moves; a row is due at its `wakes` [S, A, tasks]."""
 
     def __init__(self, backup: Backup) -> None:
         super().__init__(backup)
         self.mdp = mdp = backup.mdp
         self.values = self.v.numpy().reshape(-1, mdp.horizon + 1, mdp.states)
         self.table, self.rewards = floats(mdp.kernel.to_dense()), self._by_pair(mdp.rewards)
-        self.lags, self.gains = np.empty_like(self.rewards), np.empty_like(self.rewards[:, 0])
+        self.wakes, self.gained = np.empty_like(self.rewards), np.zeros_like(self.rewards[:, 0])
         self.apart, sums = np.empty((mdp.states, 2)), np.empty((mdp.states, mdp.actions))
         self.next = self.v.new_empty(len(self.values), padded(mdp.states)).numpy()  # rows aligned
         compare = functools.partial(
             loop(_compare_rows), self.table, np.ones(mdp.states), self.apart, sums
         )
         in_threads(compare, mdp.states, MEMORY_BOUND * len(self.table))
+        self.read = self.wakes.size  # in the last step: a guess at the next one's
         self.leak = float((abs(sums - 1) * mdp.live.numpy()).max())
 
     def advance(self, start: int, stop: int) -> None:
@@ -56,26 +57,29 @@ class Elimination(Stepwise):
     def _backup(self, step: int) -> Any:
         """V [S, tasks]."""
         mdp, later = self.mdp, self.values[:, step + 1]
-        loop(_bound_gains)(
-            self.values, step, self.apart, float(mdp.discount), self.leak, self.gains
-        )
-        due = loop(_shorten)(self.lags, self.gains)
-        if len(later) > 2 and due > MOST_READ * self.lags.size:
+        loop(_add_gains)(self.values, step, self.apart, float(mdp.discount), self.leak, self.gained)
+        due = loop(_count_due)(self.wakes, self.gained) if len(later) > 2 else self.read
+        if len(later) > 2 and due > MOST_READ * self.wakes.size:
             return self._every_row(step)
-        self.next[:, : mdp.states], now = later, np.empty_like(self.gains)
-        inputs = self.table, self.rewards, float(mdp.discount), self.next, self.lags, now
+        self.next[:, : mdp.states], now = later, np.empty_like(self.gained)
+        inputs = self.table, self.rewards, float(mdp.discount), self.next
+        counts: list[int] = []
 
         def read(first: int, last: int) -> None:
-            listed, q = np.empty(self.lags[0].size, np.int64), np.empty(self.lags[0].size)
-            loop(_read_due)(first, last, listed, q, *inputs)
+            listed, q = np.empty(self.wakes[0].size, np.int64), np.empty(self.wakes[0].size)
+            counts.append(
+                loop(_read_due)(first, last, listed, q, *inputs, self.wakes, self.gained, now)
+            )
 
         in_threads(read, mdp.states, MEMORY_BOUND * due * mdp.states)
+        self.read = sum(counts)
         return now
 
     def _every_row(self, step: int) -> Any:
         last = step + 1 == self.mdp.horizon
         q = self.rewards if last else self._by_pair(self.backup.q(self.later(step), step))
-        np.subtract(now := q.max(1, keepdims=True), q, out=self.lags)
+        np.subtract(now := q.max(1, keepdims=True), q, out=self.wakes)
+        self.gained[:] = 0
         return now[:, 0]
 
     def _by_pair(self, table: Tensor) -> Any:
@@ -103,11 +107,11 @@ def _compare_rows(table: Any, ones: Any, apart: Any, sums: Any, first: int, last
             sums[state, action] = dot(rows + action * states, packed(ones, ONE), states)
 
 
-def _bound_gains(
-    values: Any, step: int, apart: Any, discount: float, leak: float, gains: Any
+def _add_gains(
+    values: Any, step: int, apart: Any, discount: float, leak: float, gained: Any
 ) -> None:
-    """Fills `gains` [S, tasks]: how far V's last move can shift one Q against another."""
-    states, tasks = gains.shape
+    """Adds to `gained` how far V's last move can shift one Q against another."""
+    states, tasks = gained.shape
     for task in range(tasks):
         low, high, mean, squares = inf, -inf, 0.0, 0.0
         for state in range(states):
@@ -121,34 +125,37 @@ def _bound_gains(
         leaked, norm = 2 * leak * max(-low, high) + 0 * mean, sqrt(squares)
         for state in range(states):
             bound = span * min(apart[state, 0], apart[state, 1] * norm)
-            gains[state, task] = discount * (bound + leaked)
+            gained[state, task] += discount * (bound + leaked)
 
 
-def _shorten(lags: Any, gains: Any) -> int:
-    """Takes `gains` off the lags, and counts those that are used up."""
+def _count_due(wakes: Any, gained: Any) -> int:
     due = 0
-    for state in range(lags.shape[0]):
-        for action in range(lags.shape[1]):
-            for task in range(lags.shape[2]):
-                lags[state, action, task] -= gains[state, task]
-                due += not lags[state, action, task] > 0
+    for state in range(wakes.shape[0]):
+        for action in range(wakes.shape[1]):
+            for task in range(wakes.shape[2]):
+                due += not wakes[state, action, task] > gained[state, task]
     return due
 
 
 def _read_due(
     first: int, last: int, due: Any, q: Any,
-    table: Any, rewards: Any, discount: float, later: Any, lags: Any, now: Any,
-) -> None:  # fmt: skip
-    """Renews the lags that are used up. A row serves its tasks in turn, while it is cached."""
-    states, actions, tasks = lags.shape
+    table: Any, rewards: Any, discount: float, later: Any, wakes: Any, gained: Any, now: Any,
+) -> int:  # fmt: skip
+    """Reads the rows that are due, and counts them. A cached row serves its tasks in turn."""
+    (states, actions, tasks), read = wakes.shape, 0
     for state in range(first, last):
-        count = 0
+        count, own, level = (
+            0,
+            packed(wakes, ONE) + state * actions * tasks,
+            packed(gained, ONE) + state * tasks,
+        )
+        action = task = 0
+        for i in range(actions * tasks):  # without a branch, which could not be predicted
+            due[count] = action << 32 | task
+            count += not anywhere(own[i] > level[task])
+            action, task = action + (task + 1 == tasks), (task + 1) * (task + 1 < tasks)
         for task in range(tasks):
             now[state, task] = -inf
-        for action in range(actions):
-            for task in range(tasks):  # without a branch, which could not be predicted
-                due[count] = action << 32 | task
-                count += not lags[state, action, task] > 0
         for i in range(count):
             action, task = due[i] >> 32, due[i] & 0xFFFFFFFF
             row = packed(table, ONE) + (state * actions + action) * states
@@ -157,4 +164,6 @@ def _read_due(
             now[state, task] = np.maximum(now[state, task], q[i])
         for i in range(count):
             action, task = due[i] >> 32, due[i] & 0xFFFFFFFF
-            lags[state, action, task] = now[state, task] - q[i]
+            wakes[state, action, task] = gained[state, task] + (now[state, task] - q[i])
+        read += count
+    return read

@@ -13,12 +13,10 @@ from torch import Tensor
 
 from orl_torch.kernels import DenseKernel, Kernel, LowRankKernel, ScaledKernel, SparseKernel
 from orl_torch.planning.backends.compiled.batches import Batch, unexpanded
+from orl_torch.planning.backends.sizes import PANELLED
 
 DENSE, SPARSE, PICKED = range(3)
 """A table; compressed rows; or one entry in each row."""
-
-PANELLED = 2**17
-"""A lone member's table up to this size is copied into panels, since its rows may be short."""
 
 _FIELDS = (
     *("kind", "rows", "columns"),

@@ -56,10 +56,10 @@ def packed(context: Any, array: Any, lanes: Any) -> Any:
 
 @intrinsic
 def indices(context: Any, address: Any) -> Any:
-    """The 32-bit integers at `address`."""
+    """The 32-bit integers at an `address`, or where a `Packed` begins."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], INT.as_pointer())
+        return builder.bitcast(_data(context, builder, address, args[0]), INT.as_pointer())
 
     return types.CPointer(types.int32)(address), lower
 
@@ -109,6 +109,18 @@ def partial(context: Any, view: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
+def gathered(context: Any, view: Any, picks: Any, index: Any) -> Any:
+    """Eight numbers of `view` as `Lanes`: those that the `index`th eight of `picks` name."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        own = builder.gep(args[1], [builder.mul(args[2], args[2].type(8))])
+        named = (builder.load(builder.gep(own, [INT(i)])) for i in range(8))
+        return _read(builder, [builder.gep(args[0], [pick]) for pick in named])
+
+    return Lanes(8)(view, picks, types.int64), lower
+
+
+@intrinsic
 def filled(context: Any, view: Any, value: Any) -> Any:
     """`Lanes` as wide as those of `view`, all at `value`."""
 
@@ -125,6 +137,13 @@ def _item(builder: Any, start: Any, index: Any, width: int) -> Any:
 
 def _places(builder: Any, starts: Any, index: Any) -> list[Any]:
     return [builder.gep(builder.extract_value(starts, i), [index]) for i in range(len(starts.type))]
+
+
+def _read(builder: Any, places: list[Any]) -> Any:
+    lanes = ir.VectorType(DOUBLE, len(places))(None)
+    for i, place in enumerate(places):
+        lanes = builder.insert_element(lanes, builder.load(place), INT(i))
+    return lanes
 
 
 def _together(builder: Any, places: list[Any]) -> Any:
@@ -171,10 +190,7 @@ def _skip_packed(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @lower_builtin(operator.getitem, Apart, types.int64)
 def _read_apart(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    lanes = ir.VectorType(DOUBLE, signature.args[0].width)(None)
-    for i, place in enumerate(_places(builder, *args)):
-        lanes = builder.insert_element(lanes, builder.load(place), INT(i))
-    return lanes
+    return _read(builder, _places(builder, *args))
 
 
 @lower_builtin(operator.setitem, Apart, types.int64, types.Any)

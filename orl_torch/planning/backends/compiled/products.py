@@ -23,13 +23,13 @@ def expect(kernel: Factors, group: int, step: int, space: Any, panels: Any, lane
         starts, picks = indices(factor.starts), indices(factor.picks)
         if len(lanes) == 1 and factor.panels >= 0:
             copy, count = packed(panels + factor.panels, EIGHT), (rows + 7) >> 3
-            _dense(copy, count, columns, columns, 1, packed(x, ONE), packed(y, EIGHT), adds)
+            multiply(copy, count, columns, columns, 1, packed(x, ONE), packed(y, EIGHT), adds)
         elif len(lanes) == 1 and factor.kind == DENSE:
             for row in range(rows):
                 found = dot(values + (block * rows + row) * columns, packed(x, ONE), columns)
                 y[row] = y[row] + found if adds else filled(y, found)
         elif factor.kind == DENSE:
-            _dense(values + block * rows * columns, rows, columns, columns, 1, x, y, adds)
+            multiply(values + block * rows * columns, rows, columns, columns, 1, x, y, adds)
         elif factor.kind == SPARSE:
             x = x + -block * columns
             for row in range(rows):
@@ -66,13 +66,13 @@ def push(kernel: Factors, group: int, step: int, space: Any, panels: Any, lanes:
         starts, picks = indices(factor.starts), indices(factor.picks)
         if len(lanes) == 1 and factor.panels >= 0:
             copy, count = packed(panels + factor.panels, EIGHT), (columns + 7) >> 3
-            _dense(copy, count, rows, rows, 1, packed(y, ONE), packed(x, EIGHT), 1)
+            multiply(copy, count, rows, rows, 1, packed(y, ONE), packed(x, EIGHT), 1)
         elif len(lanes) == 1 and factor.kind == DENSE:
             _add_rows(
                 values + block * rows * columns, rows, columns, packed(y, ONE), packed(x, ONE)
             )
         elif factor.kind == DENSE:
-            _dense(values + block * rows * columns, columns, rows, 1, columns, y, x, 1)
+            multiply(values + block * rows * columns, columns, rows, 1, columns, y, x, 1)
         elif factor.kind == SPARSE:
             x = x + -block * columns
             for row in range(rows):
@@ -127,10 +127,10 @@ def _add_rows(matrix: Any, rows: int, columns: int, weights: Any, out: Any) -> N
 
 
 @helper
-def _dense(
+def multiply(
     matrix: Any, rows: int, columns: int, down: int, across: int, x: Any, y: Any, adds: int
 ) -> None:
-    """Four rows at a time, so that their sums do not wait for each other. The last may repeat."""
+    """y = M x, four rows at a time so that no sum waits for another. The last may repeat."""
     for a in range(0, rows, 4):
         b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
         p = q = r = s = filled(y, 0.0)

@@ -10,11 +10,12 @@ from orl_torch.mdp import MDP
 from orl_torch.planning.backends.compiled import loops
 from orl_torch.planning.backends.compiled.batches import Batch, Table, grouped
 from orl_torch.planning.backends.compiled.factors import Factoring
+from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backups import Backup, Fixed, Soft, tie_width
 
 
-class Backward:
+class Backward(Sweep):
     """A backward sweep that fills `v` [..., H+1, S] and, `with_policy`, `policy` [..., H, S, A].
 
     Values that are `known` already are read instead.
@@ -23,15 +24,11 @@ class Backward:
     def __init__(
         self, backup: Backup, with_policy: bool = False, known: Tensor | None = None
     ) -> None:
-        self.mdp = mdp = backup.mdp
+        self.backup, self.mdp = backup, (mdp := backup.mdp)
         self.batch = batch = grouped(backup.lead[:-1], mdp.kernel)
         self.kernel = Factoring(mdp.kernel, batch)
         self.solves = known is None
-        if known is None:
-            self.v, v = batch.empty(mdp.horizon + 1, mdp.states)
-            v.flat.reshape(-1, mdp.horizon + 1, mdp.states)[:, -1] = 0
-        else:
-            self.v, v = known, batch.table(known, 1)
+        self.v, v = values(mdp, batch) if known is None else (known, batch.table(known, 1))
         policy, mask = batch.nothing, batch.nothing
         if isinstance(backup, Fixed):
             policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
@@ -75,6 +72,13 @@ def forward(
     space, work = kernel.factors.size + kernel.panels, mdp.horizon * step_work(mdp.kernel)
     batch.run(loops.forward, space, work, (*inputs, *flows, *settings), kernel)
     return states.to(mdp.dtype), pairs.to(mdp.dtype)
+
+
+def values(mdp: MDP, batch: Batch) -> tuple[Tensor, Table]:
+    """Room for V [..., H+1, S], with zeros at the horizon."""
+    v, table = batch.empty(mdp.horizon + 1, mdp.states)
+    table.flat.reshape(-1, *v.shape[-2:])[:, -1] = 0
+    return v, table
 
 
 def barred(mdp: MDP, batch: Batch) -> Table:
