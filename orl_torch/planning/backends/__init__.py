@@ -1,7 +1,5 @@
 """Faster ways to the results of `planning.sweeps`, outside autograd. `choice` picks among them."""
 
-import math
-
 from torch import Tensor
 
 from orl_torch.kernels.axes import at_step, common_lead
