@@ -12,8 +12,8 @@ from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from orl_torch.experiment import training
 from orl_torch.experiment.cli import job
+from orl_torch.experiment.training import trainer as training
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)

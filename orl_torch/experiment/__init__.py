@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orl_torch.experiment.training import train
+    from orl_torch.experiment.training.trainer import train
 
 __all__ = ["train"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """Imports Lightning on first use, so that the command line starts without it."""
     if name not in __all__:
         raise AttributeError(name)
-    from orl_torch.experiment import training
+    from orl_torch.experiment.training import trainer
 
-    return getattr(training, name)
+    return getattr(trainer, name)

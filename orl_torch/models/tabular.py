@@ -32,6 +32,11 @@ class TabularModel(TransitionModel):
         self.unvisited = unvisited
         self.table = Simplex()
 
+    @property
+    def max_rounds(self) -> int:
+        """One step reaches the counts."""
+        return 1
+
     def reset_parameters(self, logits: bool) -> None:
         self.table.reset(self._rows(), torch.ones_like(self.seen.times), logits)
 
@@ -47,6 +52,9 @@ class TabularModel(TransitionModel):
         distance = (self.table().detach() - times / row_totals(times, self.table.rows)).abs()
         return float(distance.max()) if len(distance) else 0.0
 
+    def summary(self) -> dict[str, float]:
+        return super().summary() | {"count_error": self.count_error()}
+
     def probability(self, batch: Transitions) -> Tensor:
         found = find(self._keys(self.seen), self._keys(batch), self.table())
         if bool((found > 0).all()):
@@ -61,7 +69,7 @@ class TabularModel(TransitionModel):
 
     def kernel(self, horizon: int | None = None) -> Kernel:
         """Sparse counts plus the fill. Terminal states have empty rows."""
-        seen, steps = self.seen, self._steps(horizon)
+        seen, steps = self.seen, self.statistics.steps(horizon)
         shape = (steps, self.states, self.actions, self.states)
         kept = (seen.outcome < self.states) & (seen.step < steps)
         keys, values = ravel(seen.select(kept)[:4], shape), self.table()[kept]
@@ -71,9 +79,9 @@ class TabularModel(TransitionModel):
             return counted
         return SumKernel(counted, *self._fill(filled))
 
-    def _when_new(self, own: Labels, given: Labels, logged: Labels) -> Labels:
+    def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
         """Nothing ties a table to its labels, so a second fit starts from the new log's."""
-        return logged if len(self.get_buffer("starts")) else own
+        return self.statistics.labels_for(log, resizable=True)
 
     def _fill(self, empty: Tensor) -> list[Kernel]:
         """Kernels that add up to the fill, times the `empty` share of each row [..., S, A]."""
@@ -97,7 +105,7 @@ class TabularModel(TransitionModel):
 
     def _observed(self, steps: int) -> Tensor:
         """The pairs with at least one outcome, shaped like `visit_counts`."""
-        return self._by_pair(self.counts.transitions[:3], self.seen.times, steps) > 0
+        return self.statistics.by_pair(self.counts.transitions[:3], self.seen.times, steps) > 0
 
     def _keys(self, batch: Transitions) -> Tensor:
         return ravel(batch[:4], (0, self.states, self.actions, self.states + 1))

@@ -8,7 +8,7 @@ import pytest
 
 import orl_torch as orl
 from orl_torch.experiment import train
-from orl_torch.experiment.fitting import Fitting
+from orl_torch.experiment.training.fitting import Fitting
 
 SMALL = ("env=anchor", "env.states=20", "episodes=60", "horizon=5", "budget=0", "points=2")
 NEURAL = (*SMALL, "model=neural", "fit.batch_size=64", "trainer.max_epochs=8")
@@ -27,7 +27,7 @@ def interrupt(monkeypatch):
             return step(self, batch)
 
         monkeypatch.setattr(Fitting, "training_step", training_step)
-        monkeypatch.setattr("orl_torch.experiment.progress.WORK_PER_SAVE", 0)
+        monkeypatch.setattr("orl_torch.experiment.studies.progress.WORK_PER_SAVE", 0)
 
     return interrupt
 

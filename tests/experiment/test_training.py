@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import orl_torch as orl
 from orl_torch.experiment import train
-from orl_torch.experiment.recipe import Recipe
-from orl_torch.experiment.training import fit, prepare
+from orl_torch.experiment.training.recipe import Recipe
+from orl_torch.experiment.training.trainer import fit, prepare
 
 from oracles import count_estimate, numpy
 

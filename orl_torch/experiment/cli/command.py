@@ -20,9 +20,9 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from orl_torch.checks import InputError
-from orl_torch.experiment import results
 from orl_torch.experiment.cli import folders
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
+from orl_torch.experiment.reporting import results
 
 USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
 

@@ -7,13 +7,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from orl_torch.checks import InputError, check_count, check_horizon
 from orl_torch.experiment.cli.targets import build
-from orl_torch.experiment.env_study import EnvStudy
-from orl_torch.experiment.log_study import LogStudy
-from orl_torch.experiment.results import format_table
-from orl_torch.experiment.run import Run
-from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Study
-from orl_torch.experiment.training import pick_device
+from orl_torch.experiment.reporting.results import format_table
+from orl_torch.experiment.studies.base import Study
+from orl_torch.experiment.studies.env import EnvStudy
+from orl_torch.experiment.studies.log import LogStudy
+from orl_torch.experiment.studies.run import Run
+from orl_torch.experiment.studies.settings import Settings
+from orl_torch.experiment.training.devices import pick_device
 from orl_torch.models import TabularModel, TransitionModel
 
 

@@ -5,7 +5,7 @@ import re
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from orl_torch.checks import InputError
-from orl_torch.experiment.settings import ENV_ONLY, LOG_ONLY
+from orl_torch.experiment.studies.settings import ENV_ONLY, LOG_ONLY
 
 _TEXT = re.compile(
     r"(\+{0,2}(?:log|rewards|features|target|allowed|sheet|env\.path|columns\.\w+))=(.+)", re.DOTALL

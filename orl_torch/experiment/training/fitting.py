@@ -11,8 +11,8 @@ from torch import Tensor
 
 from orl_torch.checks import InputError
 from orl_torch.data import Transitions
-from orl_torch.experiment.batches import TransitionData
-from orl_torch.experiment.recipe import Recipe, network_parameters, row_parameters
+from orl_torch.experiment.training.batches import TransitionData
+from orl_torch.experiment.training.recipe import Recipe, network_parameters, row_parameters
 from orl_torch.models import Loss, Multiplicative, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
 

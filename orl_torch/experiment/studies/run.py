@@ -12,15 +12,14 @@ from tqdm import tqdm
 
 from orl_torch.checks import check_count
 from orl_torch.data import Log
-from orl_torch.experiment import results
-from orl_torch.experiment.fitting import Fitting
-from orl_torch.experiment.progress import Progress
-from orl_torch.experiment.reporting import pictures
+from orl_torch.experiment.reporting import pictures, results
 from orl_torch.experiment.reporting.board import Board
-from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Study
-from orl_torch.experiment.training import fit, prepare
-from orl_torch.models import Loss, TabularModel, TransitionModel, save
+from orl_torch.experiment.studies.base import Study
+from orl_torch.experiment.studies.progress import Progress
+from orl_torch.experiment.studies.settings import Settings
+from orl_torch.experiment.training.fitting import Fitting
+from orl_torch.experiment.training.trainer import fit, prepare
+from orl_torch.models import Loss, TransitionModel, save
 
 
 class Run:
@@ -78,7 +77,7 @@ class Run:
         return fitting.model
 
     def _train(self, fitting: Fitting, last: bool) -> TransitionModel:
-        one_step = fitting.recipe.optimizer != "adam" and isinstance(fitting.model, TabularModel)
+        one_step = fitting.recipe.optimizer == "multiplicative" and fitting.model.max_rounds == 1
         logger = TensorBoardLogger(self.folder, "", "", default_hp_metric=False)
         fit(
             fitting,
@@ -91,9 +90,7 @@ class Run:
 
     @torch.no_grad()
     def _measure(self, model: TransitionModel, board: Board, episodes: int) -> dict[str, float]:
-        values = {"fit/nll": float(model.nll())}
-        if isinstance(model, TabularModel):
-            values["fit/count_error"] = model.count_error()
+        values = {f"fit/{name}": value for name, value in model.summary().items()}
         measured, errors = self.study.measure(model)
         board.trace(values | measured, episodes)
         labels, by_step = (

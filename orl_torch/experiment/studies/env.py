@@ -11,8 +11,8 @@ from orl_torch import metrics
 from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import PairTable, read_rewards, sample
 from orl_torch.envs import Environment, logging_policy
-from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Refit, Study, unpaid_rewards
+from orl_torch.experiment.studies.base import Refit, Study, unpaid_rewards
+from orl_torch.experiment.studies.settings import Settings
 from orl_torch.mdp import MDP
 from orl_torch.metrics.brackets import global_bracket, local_bracket, reward_bracket
 from orl_torch.metrics.comparison import Comparison

@@ -13,9 +13,9 @@ from orl_torch.data import Log, PairTable, read_allowed, read_log, read_policy, 
 from orl_torch.data.counts import terminal_states
 from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.reporting.report import Finding, write_report
-from orl_torch.experiment.results import REPORT_FILE
-from orl_torch.experiment.settings import Settings
-from orl_torch.experiment.study import Refit, Study, unpaid_rewards
+from orl_torch.experiment.reporting.results import REPORT_FILE
+from orl_torch.experiment.studies.base import Refit, Study, unpaid_rewards
+from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimate, Learned, estimate, learn
 from orl_torch.offline.estimators import ESTIMATORS

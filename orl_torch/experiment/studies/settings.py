@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from orl_torch.experiment.recipe import Recipe
+from orl_torch.experiment.training.recipe import Recipe
 
 
 @dataclass

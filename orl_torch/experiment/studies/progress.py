@@ -10,8 +10,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.experiment import results
-from orl_torch.experiment.fitting import Fitting
+from orl_torch.experiment.reporting import results
+from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.files import atomic
 from orl_torch.models import checkpoint
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
 from orl_torch.data import Labels, Log, PairTable, read_features, write_policy
-from orl_torch.experiment.results import POLICY_FILE
-from orl_torch.experiment.settings import Settings
+from orl_torch.experiment.reporting.results import POLICY_FILE
+from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TransitionModel
 from orl_torch.offline.task import unpaid_reward
 

@@ -1,0 +1,1 @@
+"""Fitting a model under Lightning. It knows nothing of files or studies."""
