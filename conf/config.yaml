@@ -2,7 +2,14 @@ defaults:
   - env: random
   - model: tabular
   - loss: likelihood
+  - learner: auto
+  - estimator: auto
+  - optimizer: auto
+  - scheduler: none
+  - callbacks: []
+  - logger: []
   - _self_
+  - experiment: null
   - launcher: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -14,6 +21,10 @@ points: 8            # how many sizes of the log are measured; each doubles the 
 rewards: null        # a table of tasks: [task], [step], state, action, reward
 features: null       # a table for model=neural or anchor: state, [action], numeric columns
 encoding: null       # of text files; detected if null
+target: null         # a policy to value: [task], [step], state, action, [probability];
+                     # with env=, also optimal, behavior or uniform
+interval: asymptotic # or finite_sample
+reward_range: null   # [lowest, highest] for one step, if known
 
 # With env=
 episodes: 1000
@@ -22,7 +33,9 @@ epsilon: 0.3
 estimate_rewards: false
 tasks: 32            # random rewards for the task-agnostic gap, unless rewards= is given
 eps_opt: null        # the local class's radius; null is the papers' limit
+brackets: true       # the uniform errors and the reward-free gap, which take most of the time
 budget: 1.0e+10      # operations for each search
+metrics: {}          # NAME: {_target_: a function of the true and the fitted MDP}
 
 # With log=
 log: null            # a file or a folder, or [a.csv,b.csv]
@@ -43,12 +56,7 @@ spellings: null      # merge or keep, for labels like Wait and wait, or 1 and 1.
 order: null          # rows or steps: what gives the order, where the two could disagree
 reused_ids: null     # split or join: whether an id that comes back is a new episode
 sheet: null          # of a workbook; or [first,second]
-target: null         # a policy to value: [task], [step], state, action, [probability]
 allowed: null        # a table of the actions that may be taken: [step], state, action, [allowed]
-learner: auto        # cautious, lcb, spibb, cloning, or plugin to plan in the fitted model
-estimator: auto      # of the target: auto, direct, is, wis, dr or marginal_dr
-interval: asymptotic # or finite_sample
-reward_range: null   # [lowest, highest] for one step, if known
 
 fit:                 # null is what suits the model
   optimizer: null    # multiplicative, or adam on logits
@@ -56,15 +64,23 @@ fit:                 # null is what suits the model
   logit_learning_rate: 0.03
   batch_size: null   # distinct transitions
   held_out: null     # the share of episodes that decides when to stop
-  patience: 10
+  patience: 10       # epochs without a gain; null never stops early
 
-trainer:
+callbacks: {}
+logger: {}
+trainer:             # add any other argument of Lightning's Trainer with a plus
   accelerator: auto
   devices: 1
   max_epochs: null
+  max_time: null     # of each fit, as DD:HH:MM:SS
+  gradient_clip_val: null
+  precision: null    # float64; or 32-true, bf16-mixed and the like
 
 hydra:
   output_subdir: null
+  callbacks:
+    sweep:
+      _target_: orl_torch.experiment.cli.command.Sweep
   job:
     chdir: false
   run:
@@ -78,7 +94,8 @@ hydra:
 
         orl env=icu_sepsis episodes=10000 horizon=50     a known MDP: measure the errors
         orl log=visits.csv columns.state=stage           your own log: write policy.csv
-        orl --multirun seed=0,1,2 episodes=100,1000      a sweep
+        orl --multirun seed=0,1,2 episodes=100,1000      a sweep, with summary.csv and figures
+        orl experiment=estimators                        a ready sweep
 
       Choices:
       $APP_CONFIG_GROUPS

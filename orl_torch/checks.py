@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -155,6 +156,12 @@ def check_size(what: str, limit: int = MAX_NUMBERS, /, **axes: int) -> None:
     if math.prod(axes.values()) > limit:
         sizes = " x ".join(f"{size:,} {axis.replace('_', ' ')}" for axis, size in axes.items())
         raise InputError(f"{what} would hold {sizes}, past the limit of {limit:,} numbers")
+
+
+def name_of(part: Any) -> str:
+    """What a message calls a user's function, class or object."""
+    part = part.func if isinstance(part, partial) else part
+    return str(getattr(part, "__name__", type(part).__name__))
 
 
 def broadcast(**shapes: Sequence[int]) -> torch.Size:

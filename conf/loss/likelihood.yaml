@@ -1,1 +1,1 @@
-{}  # the default loss of every model
+_target_: null  # the default loss of every model

@@ -11,6 +11,7 @@ from orl_torch.data import Counts, Labels, Log, Transitions
 from orl_torch.data.labels import as_labels
 from orl_torch.kernels import Kernel
 from orl_torch.mdp import MDP
+from orl_torch.models.modes import evaluating
 from orl_torch.models.resizable import Resizable
 from orl_torch.models.statistics import Statistics
 
@@ -139,8 +140,10 @@ class TransitionModel(Resizable, ABC):
     ) -> MDP:
         """The fitted MDP, with the log's start distribution and, unless given, mean rewards."""
         counts, horizon = self.counts, check_horizon(horizon)
+        with evaluating(self):
+            kernel = self.kernel(horizon)
         return MDP(
-            self.kernel(horizon),
+            kernel,
             self.mean_rewards(horizon) if rewards is None else rewards,
             horizon,
             initial=counts.starts.to(self.dtype) / counts.starts.sum(),

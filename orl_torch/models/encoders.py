@@ -8,6 +8,7 @@ from torch.nn.functional import one_hot
 
 from orl_torch.checks import InputError, as_floats, as_tensor, check_entries, check_size, check_sums
 from orl_torch.models.mlp import MLP
+from orl_torch.models.modes import evaluating
 
 _PAIRS_AT_ONCE = 2**14
 
@@ -77,7 +78,8 @@ class LearnedWeights(nn.Module):
     def anchors(self) -> int:
         """K, from a trial of the feature map that also checks its output."""
         states = torch.arange(8, device=self.like.device) % self.sizes[0]
-        weights = self(states, states % self.sizes[1])
+        with evaluating(self):
+            weights = self(states, states % self.sizes[1])
         if weights.ndim != 2 or len(weights) != len(states):
             raise InputError(f"the feature map must return [N, K], not {list(weights.shape)}")
         name = "the feature map must end in a softmax or the like: its output"
@@ -92,12 +94,16 @@ class LearnedWeights(nn.Module):
         weights: Tensor = self.features(
             *(one_hot(i, n).to(self.like) if table is None else table[i] for table, i, n in inputs)
         )
+        if torch.is_autocast_enabled(self.like.device.type):  # or they would not sum to one
+            weights = weights.to(self.like.dtype)
+            return weights / weights.sum(-1, keepdim=True)
         return weights
 
     def table(self) -> Tensor:
         states, actions = self.sizes
         pairs = torch.arange(states * actions, device=self.like.device).split(_PAIRS_AT_ONCE)
-        rows = [self(pair // actions, pair % actions) for pair in pairs]
+        with evaluating(self):  # a plan must not see dropout
+            rows = [self(pair // actions, pair % actions) for pair in pairs]
         return torch.cat(rows).view(states, actions, -1)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -33,6 +34,12 @@ class ValueAware:
         check_range("weight", self.weight, 0)
 
     def __call__(self, model: TransitionModel, batch: Transitions) -> Tensor:
+        with torch.autocast(model.device.type, enabled=False):  # a plan adds up many steps
+            penalty = self._penalty(model, batch)
+        total: Tensor = model(batch) + self.weight * penalty
+        return total
+
+    def _penalty(self, model: TransitionModel, batch: Transitions) -> Tensor:
         mdp = model.mdp(self.horizon, self.rewards, self.discount)
         later = plan(mdp).v[..., 1:, :]
         predicted = mdp.kernel.expect(later)[..., batch.state, batch.action]
@@ -45,9 +52,7 @@ class ValueAware:
                 * (batch.step == batch.step.new_tensor(range(self.horizon))[:, None])
             )
         scale = _variance(outcomes, model.seen).clamp(min=1e-30)
-        penalty = (error.mean(-2) / scale * batch.times).sum(-1).mean()
-        total: Tensor = model(batch) + self.weight * penalty
-        return total
+        return (error.mean(-2) / scale * batch.times).sum(-1).mean()
 
 
 def _variance(values: Tensor, seen: Transitions) -> Tensor:

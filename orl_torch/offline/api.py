@@ -11,7 +11,7 @@ from orl_torch.data import Log
 from orl_torch.models import TransitionModel
 from orl_torch.offline import selection, wording
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
-from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator
+from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
 from orl_torch.offline.estimators.base import Inflation, summarised
 from orl_torch.offline.estimators.finite_sample import proved
 from orl_torch.offline.estimators.logged import logged_value
@@ -44,6 +44,7 @@ def learn(
     seed: int = 0,
     allowed: Any = None,
     details: bool = False,
+    estimator: str | Estimator = "auto",
 ) -> Any:
     """A `Learned`: a policy [H, S, A] from `log` alone, its value, and its gain over the logger's.
 
@@ -61,16 +62,19 @@ def learn(
         seed: splits the episodes into folds.
         allowed: bool [S, A] or [H, S, A]; the policy takes no other action.
         details: also value the policy by every estimator, and each constant action.
+        estimator: gives `.estimate` from the held-out episodes, as in `estimate`. The gain and
+            the verdict stay the default's.
     """
     check_choice("interval", interval, INTERVALS)
-    learner = _learner(method)
+    learner, judge = _learner(method), _estimator(estimator)
     episodes, known = prepare(widened(log, rewards, allowed))
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, allowed, per_step)
     # A model that tells the steps apart is not judged by one that cannot.
     apart = isinstance(learner, InModel) and learner.has_steps(episodes, seed)
     found = []
     for task in tasks:
-        one = _learn(CrossFit(episodes, task, known, seed, apart), learner, interval, details)
+        fit = CrossFit(episodes, task, known, seed, apart)
+        one = _learn(fit, learner, judge, interval, details)
         policy = extended(one.policy, horizon, task.allowed).to(log.state.device)
         found.append(replace(one, policy=policy))
     return found if _has_tasks(rewards) else found[0]
@@ -106,11 +110,13 @@ def estimate(
         fits = (CrossFit(episodes, task, known, seed) for task in tasks)
         found = [_estimate(fit, fit.given(policy), chosen, interval) for fit in fits]
     else:
-        found = [chosen.estimate(log, policy, horizon, task.rewards, discount) for task in tasks]
+        found = [custom.of_given(chosen, log, policy, task) for task in tasks]
     return found if _has_tasks(rewards) else found[0]
 
 
-def _learn(fit: CrossFit, learner: Planner, interval: str, details: bool) -> Learned:
+def _learn(
+    fit: CrossFit, learner: Planner, judge: Estimator, interval: str, details: bool
+) -> Learned:
     choice = selection.scored_choice(fit, fit.learned(learner.plan))
     if isinstance(learner, Cautious) and not fit.episodes.too_few:
         choice = selection.best(fit, choice)
@@ -125,7 +131,18 @@ def _learn(fit: CrossFit, learner: Planner, interval: str, details: bool) -> Lea
         lower, upper = new.lower - old.upper, new.upper - old.lower
         gain = replace(new, value=new.value - old.value, lower=lower, upper=upper, support=None)
     learned = Learned(policy, new, old, gain, choice.name)
-    return _detailed(fit, learned, choice.candidate) if details else learned
+    learned = _detailed(fit, learned, choice.candidate) if details else learned
+    if isinstance(judge, Auto):
+        return learned
+    return replace(learned, estimate=_judged(fit, choice.candidate, judge, interval))
+
+
+def _judged(fit: CrossFit, learned: Candidate, judge: Estimator, interval: str) -> Estimate:
+    if not isinstance(judge, CrossFitted):
+        return custom.of_learned(judge, fit, learned)
+    scored = judge.score(Residuals(fit, learned))
+    found = summarised(fit, scored, Inflation.of(scored).learned, learned.policy)
+    return proved(fit, (found, learned.policy))[0] if interval == "finite_sample" else found
 
 
 def _gain(fit: CrossFit, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:

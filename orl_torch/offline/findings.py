@@ -137,4 +137,4 @@ class Learned:
 
     def __str__(self) -> str:
         values = f"Learned policy: {self.estimate}.", f"Logging policy: {self.baseline}."
-        return "\n".join([self.verdict, *values, str(self.estimate.support)])
+        return "\n".join([self.verdict, *values, str(self.estimate.support or "")]).rstrip()

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import orl_torch as orl
 from orl_torch.experiment import train
@@ -12,6 +13,8 @@ from orl_torch.experiment.training.fitting import Fitting
 
 SMALL = ("env=anchor", "env.states=20", "episodes=60", "horizon=5", "budget=0", "points=2")
 NEURAL = (*SMALL, "model=neural", "fit.batch_size=64", "trainer.max_epochs=8")
+
+PLATEAU = ("scheduler=plateau", "scheduler.patience=0", "+scheduler.threshold=0.9")
 
 
 @pytest.fixture
@@ -38,6 +41,9 @@ def interrupt(monkeypatch):
         (signal.SIGTERM, 0, NEURAL),
         (signal.SIGTERM, 10, NEURAL),
         (signal.SIGINT, 37, NEURAL),
+        (signal.SIGTERM, 30, (*NEURAL, *PLATEAU, "callbacks=checkpoint", "learner=cautious")),
+        (signal.SIGTERM, 30, (*NEURAL, "scheduler=exponential", "trainer.precision=32-true")),
+        (signal.SIGTERM, 9, (*NEURAL, "fit.patience=3", "fit.learning_rate=0.2", "points=1")),
         (signal.SIGINT, 12, (*SMALL, "model=anchor", "trainer.max_epochs=8")),
     ],
 )
@@ -57,6 +63,8 @@ def test_a_resumed_run_equals_an_unbroken_one(
         results(*overrides, "seed=1")
     assert results(*overrides) == unbroken
     assert orl.load("out").rows.equal(orl.load("unbroken").rows)
+    assert Path("out/curves.json").read_text() == Path("unbroken/curves.json").read_text()
+    assert not list(Path("out").glob("fit-*"))
 
 
 def test_a_run_from_before_a_setting_existed_is_resumed(results, interrupt):
@@ -64,9 +72,11 @@ def test_a_run_from_before_a_setting_existed_is_resumed(results, interrupt):
     with pytest.raises(SystemExit):
         results(*NEURAL)
     config = Path("out/config.yaml")
-    added = ("allowed:", "estimator:", "propensity:", "group:")
-    lines = [x for x in config.read_text().splitlines() if not x.strip().startswith(added)]
-    config.write_text("\n".join(lines))
+    added = ("allowed", "estimator", "optimizer", "scheduler", "callbacks", "logger", "brackets")
+    stored = {key: x for key, x in yaml.safe_load(config.read_text()).items() if key not in added}
+    config.write_text(yaml.safe_dump(stored | {"learner": "auto", "loss": {}}))
+    for path in (*Path("out").glob("fit-*"), Path("out/job.json")):
+        path.unlink()
     assert results(*NEURAL) == results(*NEURAL, folder="unbroken")
 
 

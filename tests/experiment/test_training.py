@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from numpy.testing import assert_allclose
 
 import orl_torch as orl
@@ -56,11 +57,14 @@ def test_lightning_runs_the_same_em_as_fit(device):
 def test_a_feature_map_beats_counting_and_keeps_its_best_epoch(device):
     learner = prepare(neural(), ANCHORED_LOG, Recipe(learning_rate=0.02), None, seed=0)
     before = torch.get_rng_state()
-    fit(learner, accelerator=device.type)
+    stopping = EarlyStopping("training/held_out_loss", patience=10)
+    fit(learner, accelerator=device.type, callbacks=[stopping])
     assert before.equal(torch.get_rng_state())
-    assert learner.epoch == learner.best_epoch + 10
-    assert learner.model.nll(learner.data.monitored).item() == pytest.approx(learner.best_nll)
-    assert learner.data.monitored.times.sum() == 15 * 10  # whole episodes
+    assert stopping.wait_count == 10
+    assert learner.model.nll(learner.data.held_out).item() == pytest.approx(
+        float(stopping.best_score)
+    )
+    assert learner.data.held_out.times.sum() == 15 * 10  # whole episodes
     assert distance(learner.model) < 0.6 * distance(orl.TabularModel(40, 2).fit(ANCHORED_LOG))
 
 
@@ -96,6 +100,9 @@ for size in (7, 1, 1000):
     assert shared.counts.transitions.equal(alone.counts.transitions)
     assert shared.count_error() < 1e-15
 assert shared.kernel().to_dense().equal(alone.kernel().to_dense())
+sgd = dict(optimizer=torch.optim.SGD, batch_size=7, held_out=0.2, max_epochs=3, accelerator="cpu")
+shared, alone = (train(orl.TabularModel(5, 2), log, devices=n, **sgd) for n in (2, 1))
+assert (shared.table.weight - alone.table.weight).abs().max() < 1e-14
 """
 
 

@@ -7,21 +7,25 @@ import re
 import shlex
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, ClassVar
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from orl_torch.checks import InputError
-from orl_torch.experiment.cli import folders
+from orl_torch.experiment.cli import folders, groups
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
+from orl_torch.experiment.cli.targets import from_own_code
 from orl_torch.experiment.reporting import results
 
 USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
@@ -31,16 +35,36 @@ class FailedJobError(Exception):
     """A job of a sweep was refused."""
 
 
+class Sweep(Callback):
+    """Notes a sweep's folder as it starts: Hydra calls no callback at the end if a job failed."""
+
+    folder: ClassVar[Path | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        Sweep.folder = Path(config.hydra.sweep.dir)
+
+
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors reach us instead of Hydra's printer
-    sys.argv[1:] = quote_text(sys.argv[1:])
+    sys.argv[1:], Sweep.folder = quote_text(sys.argv[1:]), None
+    groups.offer_own_choices(sys.argv[1:])
     folders.name_after_job()
     try:
-        _job()
-    except FailedJobError as failure:
-        sys.exit(f"orl: the sweep ran to its end, but a job failed. {failure}")
+        try:
+            _job()
+        except FailedJobError as failure:
+            _summarise()
+            sys.exit(f"orl: the sweep ran to its end, but a job failed. {failure}")
+        _summarise()
     except USER_ERRORS as error:
         sys.exit(f"orl: {explain(error)}")
+
+
+def _summarise() -> None:
+    if Sweep.folder is not None:
+        from orl_torch.experiment.reporting.summary import summarise  # matplotlib is slow to import
+
+        print(summarise(Sweep.folder))
 
 
 @hydra.main(config_path="pkg://orl_torch.conf", config_name="config", version_base="1.3")
@@ -49,25 +73,32 @@ def _job(config: DictConfig) -> None:
     with _uncollected():
         from orl_torch.experiment.cli.job import run_job
 
-    sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
-    runtime = HydraConfig.get()
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own file
+    runtime, job = HydraConfig.get(), results.Job({}, {})
     folder, overrides = Path(runtime.runtime.output_dir), list(runtime.overrides.task)
     overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
+        job = groups.resolve(config, runtime.runtime.choices, overrides)
         check_overrides(overrides, has_log=config.log is not None)
         if folders.is_requeued() and (folder / results.FILE_NAME).exists():
             return print(f"{folder} was finished before the job was requeued")
         arguments = sys.argv[1:] if runtime.mode == RunMode.RUN else overrides
         with _resumable(folder, arguments), folders.claimed(folder):
-            run_job(config, folder, _command(overrides))
-    except USER_ERRORS as error:
-        with suppress(OSError):
-            folder.rmdir()  # only if it is empty
+            run_job(config, job, folder, _command(overrides))
+    except Exception as error:
+        cause = explain(error)
+        if from_own_code(error) or not isinstance(error, USER_ERRORS):
+            traceback.print_exception(error)
+            cause = f"{type(error).__name__}: {cause}"
         if runtime.mode == RunMode.RUN:
-            sys.exit(f"orl: {explain(error)}")
-        message = f"{_command(overrides)}: {explain(error)}"
-        print(message, file=sys.stderr)
-        raise FailedJobError(message) from error  # an exit would end the whole sweep
+            with suppress(OSError):
+                folder.rmdir()  # only if it is empty
+            sys.exit(f"orl: {cause}")
+        with suppress(OSError, ValueError):
+            results.record_failure(folder, job, cause)
+        print(message := f"{_command(overrides)}: {cause}", file=sys.stderr)
+        raise FailedJobError(message) from None  # an exit would end the whole sweep
 
 
 @contextmanager

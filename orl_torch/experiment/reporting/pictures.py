@@ -55,7 +55,7 @@ def model_error(errors: Tensor, visits: Tensor, states: Labels, actions: Labels)
         below.set_xscale("symlog", linthresh=1)
     elif x.max() > 10 * x.min():
         below.set_xscale("log")
-    _plain_numbers(below.xaxis)
+    plain_numbers(below.xaxis)
     below.set(xlabel="visits of the pair", ylabel="total variation", ylim=(0, None))
     return figure
 
@@ -76,7 +76,7 @@ def _pair_map(
     axes.set_xticks(columns, across, parse_math=False, rotation=30 * slanted)
     axes.set_yticks(rows, down, parse_math=False)
     key = _axes(figure, WIDTH - 1.25, bottom, WIDTH - 1.1, top)
-    _plain_numbers(figure.colorbar(image, key, label=unit).ax.yaxis)
+    plain_numbers(figure.colorbar(image, key, label=unit).ax.yaxis)
     return axes
 
 
@@ -97,7 +97,7 @@ def _inches(names: list[str]) -> float:
         )
 
 
-def _plain_numbers(axis: Axis) -> None:
+def plain_numbers(axis: Axis) -> None:
     """100 for 10^2, which is easier to read and much faster to typeset."""
     axis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
     axis.minorticks_off()

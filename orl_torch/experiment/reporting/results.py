@@ -1,21 +1,77 @@
-"""A run's final values: the stored file and the table for the terminal."""
+"""What a run records of itself and of its values, and the table for the terminal."""
 
 import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from orl_torch.files import atomic
 
 FORMAT = 1
 FILE_NAME = "results.json"
 POLICY_FILE, REPORT_FILE = OTHER_FILES = "policy.csv", "report.html"
+CURVES_FILE, JOB_FILE = "curves.json", "job.json"
+GROUPS = ("env", "model", "loss", "learner", "estimator", "optimizer", "scheduler")
+
+Curves = dict[int, dict[str, float]]
+"""The values by tag, for each number of episodes."""
+
+
+class Job(NamedTuple):
+    """A run's `settings`, its choice in each config group, and why it failed, if it did."""
+
+    settings: dict[str, Any]
+    choices: dict[str, str]
+    error: str | None = None
+
+    def write(self, folder: Path) -> None:
+        _write(folder / JOB_FILE, self._asdict())
+
+
+def record_failure(folder: Path, job: Job, error: str) -> None:
+    """Mark a job as failed, unless its folder holds a finished run or another one."""
+    if (folder / FILE_NAME).exists():
+        return
+    if not (folder / JOB_FILE).exists() or read(folder / JOB_FILE)["settings"] == job.settings:
+        folder.mkdir(parents=True, exist_ok=True)
+        job._replace(error=error).write(folder)
 
 
 def write_results(folder: Path, values: Mapping[str, float]) -> None:
-    metrics = {tag: value if math.isfinite(value) else None for tag, value in values.items()}
-    with atomic(folder / FILE_NAME) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, "metrics": metrics}, indent=2) + "\n")
+    _write(folder / FILE_NAME, {"metrics": _finite(values)})
+
+
+def write_curves(folder: Path, curves: Curves) -> None:
+    _write(folder / CURVES_FILE, {"metrics": {size: _finite(x) for size, x in curves.items()}})
+
+
+def read_curves(folder: Path) -> Curves:
+    """Those that a run has recorded so far, with NaN for what was not finite."""
+    stored = read(folder / CURVES_FILE)["metrics"] if (folder / CURVES_FILE).exists() else {}
+    return {int(size): numbers(values) for size, values in stored.items()}
+
+
+def numbers(stored: Mapping[str, float | None]) -> dict[str, float]:
+    """Stored values, with NaN for null."""
+    return {tag: math.nan if value is None else float(value) for tag, value in stored.items()}
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The contents of one of a run's JSON files."""
+    stored = json.loads(path.read_bytes())
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise ValueError(f"{path.name} is not of format {FORMAT}")
+    return stored
+
+
+def _finite(values: Mapping[str, float]) -> dict[str, float | None]:
+    return {tag: value if math.isfinite(value) else None for tag, value in values.items()}
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **contents}, indent=2) + "\n")
 
 
 def format_table(values: Mapping[str, float]) -> str:

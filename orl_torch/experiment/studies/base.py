@@ -36,7 +36,9 @@ class Study(ABC):
     rewards: Tensor | None = None
     notes: tuple[str, ...] = ()
 
-    def measure(self, model: TransitionModel) -> tuple[dict[str, float], Tensor | None]:
+    def measure(
+        self, model: TransitionModel, log: Log, refit: Refit
+    ) -> tuple[dict[str, float], Tensor | None]:
         """Values by tag, and each row's distance from the truth [..., S, A] if that is known."""
         return {}, None
 
@@ -56,6 +58,11 @@ class Study(ABC):
         policy = planned.values if planned.tasks else planned.values.flatten(0, -3)
         labels = self.log.state_labels, self.log.action_labels
         write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)
+
+
+def in_model(model: TransitionModel, whole: Log, refit: Refit) -> Refit:
+    """The method that plans in the run's own model, which has been fitted to `whole`."""
+    return lambda log: model if log.terminated.equal(whole.terminated) else refit(log)
 
 
 def unpaid_rewards(path: str, rewards: Tensor, terminal: Tensor, states: Labels) -> tuple[str, ...]:

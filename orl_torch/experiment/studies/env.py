@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,27 +10,29 @@ from torch import Tensor
 
 from orl_torch import metrics
 from orl_torch.checks import InputError, check_count, check_range, check_size
-from orl_torch.data import PairTable, read_rewards, sample
+from orl_torch.data import Log, PairTable, read_rewards, sample
 from orl_torch.envs import Environment, logging_policy
-from orl_torch.experiment.studies.base import Refit, Study, unpaid_rewards
+from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
+from orl_torch.experiment.studies.parts import Methods
 from orl_torch.experiment.studies.settings import Settings
+from orl_torch.experiment.studies.valuation import Valuation
 from orl_torch.mdp import MDP
 from orl_torch.metrics.brackets import global_bracket, local_bracket, reward_bracket
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.distance import row_distances
 from orl_torch.models import TransitionModel
 from orl_torch.planning import evaluate, plan
-from orl_torch.planning.backends import repeatable
 from orl_torch.theory import local_radius
+
+BRACKET_NOTE = (
+    "A [lower, upper] pair of a supremum brackets it: lower is attained, upper is proved."
+)
 
 
 class EnvStudy(Study):
-    notes: tuple[str, ...] = (
-        "A [lower, upper] pair brackets a supremum: lower is attained, upper is proved.",
-    )
-
-    @repeatable()
-    def __init__(self, env: Environment, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self, env: Environment, settings: Settings, methods: Methods, device: torch.device
+    ) -> None:
         self.settings, self.horizon = settings, env.mdp.horizon
         check_range("budget", settings.budget, 0)
         check_range("eps_opt", settings.eps_opt or 0, 0)
@@ -47,38 +50,48 @@ class EnvStudy(Study):
         self.discount, self.features, self.weights = true.discount, env.features, env.weights
         self.read_features(settings)
         self.tasks = self._tasks()
+        self.metrics = methods.metrics
+        self.valuation = Valuation(self.true, behavior, self.log, settings, methods)
+        if settings.brackets:
+            self.notes += (BRACKET_NOTE,)
         self.truth = {
             "truth/optimal_value": float(plan(self.true).value),
             "truth/behavior_value": float(evaluate(self.true, behavior).value),
         }
 
-    def measure(self, model: TransitionModel) -> tuple[dict[str, float], Tensor | None]:
-        true, fitted, budget = self.true, self._fitted(model), self.settings.budget
+    def measure(
+        self, model: TransitionModel, log: Log, refit: Refit
+    ) -> tuple[dict[str, float], Tensor | None]:
+        true, fitted = self.true, self._fitted(model)
         pair = Comparison(true, fitted)
-        everywhere = global_bracket(pair, budget)
-        nearby = local_bracket(pair, self._eps_opt(model), budget)
-        any_reward = reward_bracket(pair, budget, self.tasks.values)
         errors = self._row_errors(pair)
         values = {
             "fit/mean_tv": math.nan if errors is None else float(errors.nanmean()),
             **self.truth,
             "plugin/suboptimality": metrics.suboptimality(true, fitted),
             "ope/pointwise_error": metrics.pointwise_error(true, fitted),
-            "ope/global_lower": everywhere.lower,
-            "ope/global_upper": everywhere.upper,
-            "ope/local_lower": nearby.lower,
-            "ope/local_upper": nearby.upper,
             "task_agnostic/gap": metrics.task_agnostic_gap(true, fitted, self.tasks.values),
-            "reward_free/lower": any_reward.lower,
-            "reward_free/upper": any_reward.upper,
         }
-        return values, errors
+        if self.settings.brackets:
+            budget = self.settings.budget
+            values |= _ends("ope/global_", global_bracket(pair, budget))
+            values |= _ends("ope/local_", local_bracket(pair, self._eps_opt(model), budget))
+            values |= _ends("reward_free/", reward_bracket(pair, budget, self.tasks.values))
+        for name, function in self.metrics.items():
+            with torch.enable_grad():
+                values |= _custom(name, function(true, fitted))
+        return values | self.valuation(log, in_model(model, log, refit)), errors
 
     @torch.no_grad()
     def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
-        fitted, given = self._fitted(model), self.settings.rewards is not None
-        policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
-        self.write_policy(folder, PairTable(policy * self.true.live, self.tasks.tasks))
+        fitted, given, policy = (
+            self._fitted(model),
+            self.settings.rewards is not None,
+            self.valuation.policy,
+        )
+        if given or policy is None:
+            policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
+        self.write_policy(folder, PairTable(policy.cpu() * self.true.live.cpu(), self.tasks.tasks))
         return {}
 
     def _row_errors(self, pair: Comparison) -> Tensor | None:
@@ -124,3 +137,19 @@ class EnvStudy(Study):
         check_size("the rewards", tasks=tasks, states=true.states, actions=true.actions)
         rng = np.random.default_rng([settings.seed, 1])  # apart from the environment's stream
         return PairTable(torch.from_numpy(rng.random((tasks, 1, true.states, true.actions))), None)
+
+
+def _ends(stem: str, bracket: metrics.Bracket) -> dict[str, float]:
+    return {f"{stem}lower": float(bracket.lower), f"{stem}upper": float(bracket.upper)}
+
+
+def _custom(name: str, value: Any) -> dict[str, float]:
+    """The tags of what a user's metric gave."""
+    if isinstance(value, metrics.Bracket):
+        return _ends(f"custom/{name}_", value)
+    if isinstance(value, Tensor | np.ndarray | np.generic) and math.prod(value.shape) == 1:
+        value = value.item()
+    if not isinstance(value, int | float):
+        found = list(value.shape) if hasattr(value, "shape") else type(value).__name__
+        raise InputError(f"metrics.{name} must return one number or a Bracket, not {found}")
+    return {f"custom/{name}": float(value)}

@@ -1,6 +1,5 @@
 """A study of a user's log, where the truth is unknown."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,23 +8,24 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, check_horizon, check_range, first_true
-from orl_torch.data import Log, PairTable, read_allowed, read_log, read_policy, read_rewards
+from orl_torch.data import PairTable, read_allowed, read_log, read_policy, read_rewards
 from orl_torch.data.counts import terminal_states
 from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.reporting.results import REPORT_FILE
-from orl_torch.experiment.studies.base import Refit, Study, unpaid_rewards
+from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
+from orl_torch.experiment.studies.parts import Methods
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimate, Learned, estimate, learn
-from orl_torch.offline.estimators import ESTIMATORS
-from orl_torch.offline.learners import LEARNERS
+from orl_torch.offline.api import Method
+from orl_torch.offline.learners import Plugin
 from orl_torch.offline.task import check_plan_size, check_reward_range
 
 
 class LogStudy(Study):
-    def __init__(self, path: Any, settings: Settings) -> None:
-        self.paths, self.settings = list(parts(_names(path))), settings
+    def __init__(self, path: Any, settings: Settings, methods: Methods) -> None:
+        self.paths, self.settings, self.methods = list(parts(_names(path))), settings, methods
         columns = {role: _names(name) for role, name in asdict(settings.columns).items() if name}
         options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
         sheets = () if settings.sheet is None else _names(settings.sheet)
@@ -37,9 +37,7 @@ class LogStudy(Study):
         self.discount = check_range(
             "discount", 1 if settings.discount is None else settings.discount, 0, 1
         )
-        check_choice("learner", settings.learner, ("auto", *LEARNERS))
-        check_choice("estimator", settings.estimator, list(ESTIMATORS))
-        if settings.estimator != "auto" and settings.target is None:
+        if methods.estimator is not None and settings.target is None:
             raise InputError("estimator has no effect without target=: the report shows them all")
         check_choice("interval", settings.interval, ("asymptotic", "finite_sample"))
         check_reward_range(log, settings.reward_range)
@@ -69,7 +67,7 @@ class LogStudy(Study):
         )
         policies = torch.stack([one.policy for one in learned.values()]) * self.acted_in
         self.write_policy(folder, PairTable(policies, self.tasks))
-        targets = self._targets(learned)
+        targets = self._targets(learned, method)
         findings = [
             Finding(task, learned.get(task), targets.get(task)) for task in {**learned, **targets}
         ]
@@ -92,31 +90,35 @@ class LogStudy(Study):
         }
         return {"rewards": rewards, "discount": self.discount, "per_step": True, **shared}
 
-    def _method(
-        self, model: TransitionModel, refit: Refit
-    ) -> str | Callable[[Log], TransitionModel]:
+    def _method(self, model: TransitionModel, refit: Refit) -> Method:
         """A user who asks for another model than pooled counts expects to plan in it."""
-        counts = isinstance(model, TabularModel) and not model.per_step
-        if self.settings.learner == "auto" and counts:
+        learner = self.methods.learner
+        if learner is None and isinstance(model, TabularModel) and not model.per_step:
             return "cautious"
-        if self.settings.learner not in ("auto", "plugin"):
-            return self.settings.learner
-        return lambda log: model if log.terminated.equal(self.log.terminated) else refit(log)
+        if learner is None or type(learner) is Plugin:
+            return in_model(model, self.log, refit)
+        return learner
 
-    def _targets(self, learned: dict[str | None, Learned]) -> dict[str | None, Estimate]:
+    def _targets(
+        self, learned: dict[str | None, Learned], method: Method
+    ) -> dict[str | None, Estimate]:
         if self.target is None:
             return {}
-        found, (policies, names) = {}, self.target
+        found, (policies, names), estimator = {}, self.target, self.methods.estimator
         for name in names or self.tasks or [None]:
-            policy = policies[names.index(name) if names else 0]
-            own = learned[name if self.tasks else None]
-            if (policy - own.policy * self.acted_in).abs().max() < 1e-12:
-                # Scored on the log that it was planned from, it would be flattered.
-                found[name] = own.estimators[self.settings.estimator]
-            else:
-                options = self._options(self.tasks.index(name) if self.tasks else 0)
-                options["estimator"] = self.settings.estimator
+            policy, own = (
+                policies[names.index(name) if names else 0],
+                learned[name if self.tasks else None],
+            )
+            options = self._options(self.tasks.index(name) if self.tasks else 0)
+            options["estimator"] = estimator or "auto"
+            if (policy - own.policy * self.acted_in).abs().max() >= 1e-12:
                 found[name] = estimate(self.log, policy, self.horizon, **options)
+                continue
+            # Scored on the log that it was planned from, it would be flattered.
+            if estimator is not None:
+                own = learn(self.log, self.horizon, method=method, allowed=self.allowed, **options)
+            found[name] = own.estimate
         return found
 
     def _read_tasks(self, path: str | None) -> tuple[Tensor | None, tuple[str, ...] | None]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
 from orl_torch.checks import InputError
@@ -20,8 +21,8 @@ WORK_PER_SAVE = 20
 """Train at least this many times as long as a checkpoint takes before writing another."""
 
 
-class Progress(Callback):
-    """Claims a run's folder, and keeps its checkpoint up to date."""
+class Progress(Checkpoint):
+    """Claims a run's folder, and keeps its checkpoint up to date. Lightning calls this kind last."""
 
     def __init__(self, folder: Path, config: dict[str, Any], inputs: list[Tensor]) -> None:
         self.folder, self.config = folder, config
@@ -35,29 +36,45 @@ class Progress(Callback):
         """Whether an earlier attempt finished the fit to this many episodes."""
         return self.stored is not None and episodes < self.stored["progress"]["episodes"]
 
-    def start(self, fitting: Fitting, episodes: int) -> None:
-        """Pick the fit to `episodes` up where it stopped, or else record that it has begun."""
+    @property
+    def trainer_file(self) -> Path:
+        """Lightning's checkpoint of the present fit: the optimizer, scheduler and callbacks too."""
+        return self.folder / f"fit-{self.episodes}.ckpt"
+
+    def start(self, fitting: Fitting, episodes: int) -> Path | None:
+        """Record that the fit to `episodes` has begun. Gives where it stopped, if it had before."""
         self.episodes, stored = episodes, self.stored
         self.stored = None
-        if stored is not None and stored["progress"]["episodes"] == episodes:
-            fitting.model.load_state_dict(stored["state_dict"])
-            fitting.restore(stored["progress"]["learner"])
-            return
         self.folder.mkdir(parents=True, exist_ok=True)
+        if stored is not None and self.trainer_file.exists():
+            return self.trainer_file
         with atomic(self.folder / CONFIG_NAME) as scratch:
             scratch.write_text(yaml.safe_dump(self.config, sort_keys=False))
-        self._save(fitting, {})
+        self._save_model(fitting)
+        self.tidy()
+        return None
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert isinstance(pl_module, Fitting)
-        if trainer.is_global_zero and time.monotonic() >= self.next_save:
-            self._save(pl_module, pl_module.snapshot())
+    def tidy(self) -> None:
+        """Remove the checkpoints of fits that are over."""
+        for path in self.folder.glob("fit-[0-9]*.ckpt*"):
+            path.unlink()
 
-    def _save(self, fitting: Fitting, snapshot: dict[str, Any]) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         began = time.monotonic()
-        progress = {"episodes": self.episodes, "inputs": self.digest, "learner": snapshot}
-        checkpoint.save(fitting.model, self.folder, progress)
+        # A checkpoint does not record a stop, so the last epoch is left to be run again.
+        over = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if over or not trainer.strategy.broadcast(began >= self.next_save):
+            return
+        scratch = self.trainer_file.with_suffix(".ckpt.part")
+        trainer.save_checkpoint(scratch)  # every process must take part
+        if trainer.is_global_zero:
+            scratch.replace(self.trainer_file)
+            self._save_model(pl_module)
         self.next_save = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)
+
+    def _save_model(self, fitting: Any) -> None:
+        progress = {"episodes": self.episodes, "inputs": self.digest}
+        checkpoint.save(fitting.model, self.folder, progress)
 
     def _earlier_run(self) -> dict[str, Any] | None:
         folder, advice = self.folder, "choose another hydra.run.dir"
@@ -79,9 +96,17 @@ class Progress(Callback):
 
 
 def _agrees(stored: Any, current: Any) -> bool:
-    """Whether the settings are the same. One that the stored run lacks must be null or auto."""
+    """Whether the settings are the same. One that the stored run lacks must not have been set."""
+    if isinstance(stored, str) and isinstance(current, dict):
+        return True  # release 0.1.0 stored a learner by name; its fits did not depend on it
     if not (isinstance(stored, dict) and isinstance(current, dict)):
         return bool(stored == current)
     added = (current[key] for key in current.keys() - stored.keys())
     kept = (key in current and _agrees(value, current[key]) for key, value in stored.items())
-    return all(kept) and all(value in (None, "auto") for value in added)
+    return all(kept) and all(map(_is_default, added))
+
+
+def _is_default(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_default, value.values()))
+    return value is True or value in (None, "auto")

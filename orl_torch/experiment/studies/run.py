@@ -4,9 +4,12 @@ import copy
 import math
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from torch import Tensor
 from tqdm import tqdm
 
@@ -15,11 +18,12 @@ from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures, results
 from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.studies.base import Study
+from orl_torch.experiment.studies.parts import Training
 from orl_torch.experiment.studies.progress import Progress
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.experiment.training.fitting import Fitting
-from orl_torch.experiment.training.trainer import fit, prepare
-from orl_torch.models import Loss, TransitionModel, save
+from orl_torch.experiment.training.trainer import fit, make_trainer, prepare
+from orl_torch.models import TransitionModel, save
 
 
 class Run:
@@ -29,69 +33,93 @@ class Run:
         self,
         study: Study,
         blank: TransitionModel,
-        loss: Loss | None,
+        training: Training,
         settings: Settings,
         folder: Path,
     ) -> None:
-        self.study, self.blank, self.loss = study, blank, loss
+        self.study, self.blank, self.training = study, blank, training
         self.settings, self.folder = settings, folder
         self.sizes = doubling(study.log.episodes, check_count("points", settings.points))
-        if settings.trainer.max_epochs is not None:
-            check_count("max_epochs", settings.trainer.max_epochs)
         fitted = {k: x for k, x in vars(study.log).items() if k not in ("propensity", "group")}
         inputs = [*fitted.values(), *blank.buffers()]
         self.progress = Progress(
             folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)]
         )
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self, job: results.Job) -> dict[str, float]:
         """The values, by tag, of the model fitted to the whole log."""
         left = [episodes for episodes in self.sizes if not self.progress.is_done(episodes)]
-        fitting = self._begin(left[0])  # refuses bad settings before anything is written
+        fitting = self._prepare(self.study.log.first(left[0]))
+        make_trainer(fitting, **self._options(left[0], []))  # bad settings leave nothing written
+        curves = results.read_curves(self.folder) if left != self.sizes else {}
+        loggers, resumed = self.training.loggers(), self.progress.start(fitting, left[0])
+        job.write(self.folder)
         with Board(self.folder) as board:
             board.settings(self.settings.in_use())
             for episodes in tqdm(left, "fit and measure", unit="size", leave=False, disable=None):
-                fitting = fitting if episodes == left[0] else self._begin(episodes)
-                model = self._train(fitting, last=episodes == left[-1])
-                values = self._measure(model, board, episodes)
+                log = self.study.log.first(episodes)
+                if episodes != left[0]:
+                    resumed = self.progress.start(fitting := self._prepare(log), episodes)
+                model = self._train(fitting, episodes, resumed, loggers)
+                curves[episodes] = values = self._measure(model, log, board)
+                results.write_curves(self.folder, curves)
             concluded = self.study.conclude(model, self._refit, self.folder)
             board.trace(concluded, episodes)
-            board.margins(values | concluded)
+            values |= concluded
+            board.margins(values)
+        self._finish(model, curves, loggers)
+        return values
+
+    def _finish(
+        self, model: TransitionModel, curves: results.Curves, loggers: list[Logger]
+    ) -> None:
+        for logger in loggers:
+            logger.log_hyperparams(self.settings.in_use())
+            logger.log_metrics(curves[self.sizes[-1]])
+            logger.finalize("success")
+        results.write_curves(self.folder, curves)
         save(model, self.folder)
-        results.write_results(self.folder, values | concluded)
-        return values | concluded
+        results.write_results(self.folder, curves[self.sizes[-1]])
+        self.progress.tidy()
 
     def _prepare(self, log: Log) -> Fitting:
-        return prepare(
-            copy.deepcopy(self.blank), log, self.settings.fit, self.loss, self.settings.seed
-        )
+        recipe, loss = self.training.recipe, self.training.loss
+        return prepare(copy.deepcopy(self.blank), log, recipe, loss, self.settings.seed)
 
-    def _begin(self, episodes: int) -> Fitting:
-        fitting = self._prepare(self.study.log.first(episodes))
-        self.progress.start(fitting, episodes)
-        return fitting
+    def _options(self, episodes: int, loggers: list[Logger]) -> dict[str, Any]:
+        """Those of `fit`. Some callbacks insist on a logger, so there is always one."""
+        callbacks = self.training.callbacks(self.folder / "checkpoints" / str(episodes))
+        ours = {
+            "callbacks": callbacks,
+            "logger": loggers or DummyLogger(),
+            "default_root_dir": self.folder,
+        }
+        return ours | self.settings.trainer | {"start_method": "spawn"}  # only the fit is spread
 
     def _refit(self, log: Log) -> TransitionModel:
-        fitting = self._prepare(log)
-        fit(fitting, **asdict(self.settings.trainer), start_method="spawn")
+        fitting, options = self._prepare(log), self._options(log.episodes, [])
+        options["callbacks"] = [x for x in options["callbacks"] if not isinstance(x, Checkpoint)]
+        options["enable_checkpointing"] = False
+        fit(fitting, **options)
         return fitting.model
 
-    def _train(self, fitting: Fitting, last: bool) -> TransitionModel:
-        one_step = fitting.recipe.optimizer == "multiplicative" and fitting.model.max_rounds == 1
-        logger = TensorBoardLogger(self.folder, "", "", default_hp_metric=False)
-        fit(
-            fitting,
-            **asdict(self.settings.trainer),
-            start_method="spawn",  # only the fit runs in the other processes
-            callbacks=[self.progress],
-            logger=logger if last and not one_step else False,
-        )
+    def _train(
+        self, fitting: Fitting, episodes: int, resumed: Path | None, loggers: list[Logger]
+    ) -> TransitionModel:
+        """Only the fit to the whole log is logged, and in TensorBoard only if it has a curve."""
+        if not (fitting.recipe.multiplicative and fitting.model.max_rounds == 1):
+            loggers = [TensorBoardLogger(self.folder, "", "", default_hp_metric=False), *loggers]
+        options = self._options(episodes, loggers if episodes == self.sizes[-1] else [])
+        fit(fitting, resumed, **options | {"callbacks": [*options["callbacks"], self.progress]})
         return fitting.model
 
     @torch.no_grad()
-    def _measure(self, model: TransitionModel, board: Board, episodes: int) -> dict[str, float]:
-        values = {f"fit/{name}": value for name, value in model.summary().items()}
-        measured, errors = self.study.measure(model)
+    def _measure(self, model: TransitionModel, log: Log, board: Board) -> dict[str, float]:
+        torch.manual_seed(
+            self.settings.seed
+        )  # for a user's parts, whatever ran before a resumption
+        values, episodes = {f"fit/{name}": x for name, x in model.summary().items()}, log.episodes
+        measured, errors = self.study.measure(model, log, self._refit)
         board.trace(values | measured, episodes)
         labels, by_step = (
             (model.state_labels, model.action_labels),

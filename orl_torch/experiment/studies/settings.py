@@ -1,6 +1,6 @@
 """The type of every setting. Their defaults and meanings are in conf/config.yaml."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orl_torch.experiment.training.recipe import Recipe
@@ -20,13 +20,6 @@ class Columns:
     truncated: str | None
     propensity: str | None
     group: Any
-
-
-@dataclass
-class TrainerSettings:
-    accelerator: str
-    devices: int
-    max_epochs: int | None
 
 
 @dataclass
@@ -58,12 +51,18 @@ class Settings:
     sheet: Any
     target: str | None
     allowed: str | None
-    learner: str
-    estimator: str
+    learner: Any  # a group's keys, or one of its names
+    estimator: Any
     interval: str
     reward_range: list[float] | None
     fit: Recipe
-    trainer: TrainerSettings
+    trainer: dict[str, Any]
+    optimizer: dict[str, Any] = field(default_factory=dict)
+    scheduler: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    logger: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    brackets: bool = True
 
     def in_use(self) -> dict[str, Any]:
         """The settings that apply to this kind of run."""
@@ -80,6 +79,8 @@ ENV_ONLY = (
     "tasks",
     "eps_opt",
     "budget",
+    "brackets",
+    "metrics",
 )
 LOG_ONLY = (
     "columns",
@@ -89,10 +90,5 @@ LOG_ONLY = (
     "order",
     "reused_ids",
     "sheet",
-    "target",
     "allowed",
-    "learner",
-    "estimator",
-    "interval",
-    "reward_range",
 )

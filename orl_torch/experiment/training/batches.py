@@ -17,13 +17,14 @@ class TransitionData(LightningDataModule):
     ) -> None:
         super().__init__()
         self.batch_size = batch_size
-        self.training = self.monitored = model.seen
+        self.training = model.seen
+        self.held_out: Transitions | None = None
         if held_out and log.episodes > 1:
             count = min(max(1, round(held_out * log.episodes)), log.episodes - 1)
             kept_back = log.folds(log.episodes, seed) < count
             parts = [model.tally(log.select(rows)) for rows in (~kept_back, kept_back)]
             if all(len(part.times) for part in parts):
-                self.training, self.monitored = parts
+                self.training, self.held_out = parts
 
     def __len__(self) -> int:
         return -(-len(self.training.times) // self.batch_size)

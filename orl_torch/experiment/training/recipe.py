@@ -1,6 +1,7 @@
 """How a model is trained, and the defaults that suit each kind."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import nn
 
@@ -13,33 +14,43 @@ class Recipe:
     """None stands for the model's default.
 
     Attributes:
-        optimizer: "multiplicative" (EM) or "adam", which works on logits. A feature map or
-            another loss needs Adam.
-        learning_rate: Adam's, for a feature map.
-        logit_learning_rate: Adam's, for the logits of probability rows.
+        optimizer: "multiplicative" (EM), "adam", a torch optimizer's class, or a function from
+            parameters to an optimizer. All but the first work on logits, and one of them is needed
+            for a feature map, another loss or a scheduler.
+        scheduler: a function from the optimizer to a torch scheduler, or to Lightning's
+            dictionary for one. It steps each epoch; the cyclic ones, each batch.
+        learning_rate: of a feature map, unless the optimizer comes with a rate.
+        logit_learning_rate: likewise, of the logits of probability rows.
         batch_size: distinct transitions: 256 with a feature map, else 2^18.
-        held_out: the share of episodes whose likelihood decides when to stop: 0.1 with a feature
+        held_out: the share of episodes whose loss decides when to stop: 0.1 with a feature
             map, else 0, which watches the training data.
-        patience: how many epochs without a gain Adam is given.
+        patience: the epochs without a gain that end a fit by gradients. None never ends one.
     """
 
-    optimizer: str | None = None
+    optimizer: Any = None
     learning_rate: float = 0.003
     logit_learning_rate: float = 0.03
     batch_size: int | None = None
     held_out: float | None = None
-    patience: int = 10
+    patience: int | None = 10
+    scheduler: Any = None
+
+    @property
+    def multiplicative(self) -> bool:
+        return bool(self.optimizer == "multiplicative")
 
     def complete(self, model: TransitionModel, own_loss: bool) -> "Recipe":
         """Checked, and without None."""
         neural = bool(network_parameters(model))
-        optimizer = self.optimizer or ("adam" if neural or own_loss else "multiplicative")
-        check_choice("optimizer", optimizer, ("multiplicative", "adam"))
-        if optimizer == "multiplicative" and (neural or own_loss):
-            raise InputError("optimizer=multiplicative trains no feature map and no other loss")
+        by_gradient = neural or own_loss or self.scheduler is not None
+        optimizer = self.optimizer or ("adam" if by_gradient else "multiplicative")
+        if not callable(optimizer):
+            check_choice("optimizer", optimizer, ("multiplicative", "adam"))
+        if optimizer == "multiplicative" and by_gradient:
+            raise InputError("optimizer=multiplicative takes no feature map, loss or scheduler")
         check_range("learning_rate", self.learning_rate, 0)
         check_range("logit_learning_rate", self.logit_learning_rate, 0)
-        check_count("patience", self.patience)
+        check_count("patience", 1 if self.patience is None else self.patience)
         size = (256 if neural else 2**18) if self.batch_size is None else self.batch_size
         share = 0.1 * neural if self.held_out is None else self.held_out
         if share and optimizer == "multiplicative":

@@ -1,32 +1,49 @@
 """Fitting a model to a log with Lightning."""
 
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from lightning.pytorch.strategies import DDPStrategy
 
-from orl_torch.checks import check_count
+from orl_torch.checks import InputError, check_count
 from orl_torch.data import Log
 from orl_torch.experiment.training.batches import TransitionData
 from orl_torch.experiment.training.devices import pick_device, usable_gpus
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.experiment.training.manners import honest_exits, quiet
+from orl_torch.experiment.training.monitor import Monitor
 from orl_torch.experiment.training.recipe import Recipe
 from orl_torch.models import Loss, TransitionModel
+from orl_torch.models.anchor import EM_TOLERANCE
 
 Model = TypeVar("Model", bound=TransitionModel)
 
-ADAM_EPOCHS = 500
+GRADIENT_EPOCHS = 500
+TRAINER_OPTIONS = frozenset(inspect.signature(Trainer).parameters)
+_BY_GRADIENT = ("gradient_clip_val", "accumulate_grad_batches", "limit_train_batches")
 
 
 def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **options: Any) -> Model:
-    """Train `model` on `log`. Its probability rows start afresh; a feature map starts as it is.
+    """Minimise the sum of `loss(model, batch)` over `log`, and give `model` back in eval mode.
 
-    `loss` replaces the likelihood. `options` are the fields of `Recipe`, and Lightning's
-    `Trainer` arguments such as `max_epochs`, `accelerator` and `devices`.
+    Its probability rows start afresh; a feature map starts as it is. Training stops when the loss
+    has stopped falling, unless the callbacks hold an `EarlyStopping` of your own. With episodes
+    held out, it is their loss that counts, and the model goes back to its best epoch.
+
+    Args:
+        loss: by default, the negative log-likelihood.
+        seed: draws the held-out episodes, the batches and any dropout.
+        options: the fields of `Recipe`, such as `optimizer` and `scheduler`; any argument of
+            Lightning's `Trainer`; and `ckpt_path`, to resume from a `ModelCheckpoint`.
     """
     own = {field.name: options.pop(field.name) for field in fields(Recipe) if field.name in options}
     fit(prepare(model, log, Recipe(**own), loss, seed), **options)
@@ -38,44 +55,90 @@ def prepare(
 ) -> Fitting:
     """Show `log` to `model` and set up its training."""
     recipe, seed = recipe.complete(model, loss is not None), check_count("seed", seed, 0)
-    model.eval().observe(log, logits=recipe.optimizer == "adam")
+    model.eval().observe(log, logits=not recipe.multiplicative)
     data = TransitionData(model, log, recipe.batch_size or 1, recipe.held_out or 0, seed)
     return Fitting(model, data, recipe, loss, seed)
 
 
-def fit(
-    fitting: Fitting,
-    max_epochs: int | None = None,
-    accelerator: str = "auto",
-    devices: int = 1,
-    start_method: Literal["popen", "spawn"] = "popen",
-    **trainer: Any,
-) -> None:
-    """Run the epochs that `fitting` has left, and leave its model where it was, in eval mode."""
-    usual = (
-        fitting.model.max_rounds if fitting.recipe.optimizer == "multiplicative" else ADAM_EPOCHS
-    )
-    epochs = usual if max_epochs is None else check_count("max_epochs", max_epochs)
+def fit(fitting: Fitting, ckpt_path: str | Path | None = None, **options: Any) -> None:
+    """Train, and leave the model on its own device and in its own dtype, in eval mode."""
+    trainer = make_trainer(fitting, **options)
     if len(fitting.data) == 0:  # one-step episodes without next states show only rewards
         return
-    whole_epochs = fitting.recipe.optimizer == "multiplicative"
+    gpus = range(usable_gpus() if trainer.strategy.root_device.type == "cuda" else 0)
+    single = options.get("precision") is not None and trainer.precision.endswith(
+        ("32-true", "mixed")
+    )
+    with quiet(), honest_exits(), torch.random.fork_rng(gpus), _borrowed(fitting.model, single):
+        trainer.fit(fitting, datamodule=fitting.data, ckpt_path=ckpt_path, weights_only=True)
+
+
+def make_trainer(
+    fitting: Fitting, start_method: Literal["popen", "spawn"] = "popen", **given: Any
+) -> Trainer:
+    """Lightning's `Trainer` with the `given` arguments, of which None means our default."""
+    if unknown := sorted(given.keys() - TRAINER_OPTIONS):
+        raise InputError(f"{unknown[0]} is no argument of Lightning's Trainer")
+    given, whole_epochs = (
+        {k: x for k, x in given.items() if x is not None},
+        fitting.recipe.multiplicative,
+    )
+    if whole_epochs:
+        _check_multiplicative(given)
+    devices, callbacks = given.get("devices", 1), _callbacks(fitting, given.get("callbacks", []))
     options: dict[str, Any] = {
-        "accelerator": pick_device(accelerator, devices).type,
         "devices": devices,
-        "max_epochs": epochs - fitting.epoch,
-        "accumulate_grad_batches": len(fitting.data) if whole_epochs else 1,
+        "max_epochs": fitting.model.max_rounds if whole_epochs else GRADIENT_EPOCHS,
+        "accumulate_grad_batches": max(1, len(fitting.data)) if whole_epochs else 1,
         "use_distributed_sampler": False,
         "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
+        "enable_checkpointing": any(isinstance(x, Checkpoint) for x in callbacks),
+        "enable_progress_bar": any(isinstance(x, ProgressBar) for x in callbacks),
         "enable_model_summary": False,
     }
+    accelerator = pick_device(given.get("accelerator", "auto"), devices).type
+    check_count("max_epochs", given.get("max_epochs", 1))
     if devices > 1:  # every process holds the same counts and features, so none need sending
         options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
-    if "strategy" not in trainer and trainer.get("num_nodes", 1) == 1:
+    if "strategy" not in given and given.get("num_nodes", 1) == 1:
         options["plugins"] = [LightningEnvironment()]  # a Slurm job is no sign of a cluster fit
-    home = fitting.model.device
-    gpus = range(usable_gpus() if options["accelerator"] == "cuda" else 0)
-    with quiet(), honest_exits(), torch.random.fork_rng(gpus):
-        Trainer(**options | trainer).fit(fitting, datamodule=fitting.data)
-    fitting.model.to(home).eval().zero_grad()
+    options |= given | {"accelerator": accelerator, "callbacks": callbacks}
+    try:
+        with quiet():
+            return Trainer(**options)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+
+def _check_multiplicative(given: dict[str, Any]) -> None:
+    """Its step needs the exact gradient of all the data."""
+    spoilers = [name for name in _BY_GRADIENT if name in given]
+    if spoilers := spoilers + ["16-bit precision"] * ("16" in str(given.get("precision"))):
+        raise InputError(f"{spoilers[0]} needs a gradient optimizer, such as optimizer=adam")
+
+
+def _callbacks(fitting: Fitting, given: Any) -> list[Callback]:
+    recipe, callbacks = fitting.recipe, [given] if isinstance(given, Callback) else list(given)
+    if recipe.patience is not None and not any(isinstance(x, EarlyStopping) for x in callbacks):
+        gain = EM_TOLERANCE if fitting.loss is None else 0.0  # another loss has its own scale
+        callbacks.append(
+            EarlyStopping(fitting.watched, gain, 1 if recipe.multiplicative else recipe.patience)
+        )
+    return [Monitor(), *callbacks]
+
+
+@contextmanager
+def _borrowed(model: TransitionModel, single: bool) -> Iterator[None]:
+    """Lightning moves and converts a model. Counts and features must not come back rounded.
+
+    It leaves float64 alone under `single` and mixed precision, which would then do nothing.
+    """
+    device, dtype, buffers = model.device, model.dtype, dict(model.named_buffers())
+    model.to(torch.float32 if single else dtype)
+    try:
+        yield
+    finally:
+        kept = [name for name, x in model.named_buffers() if x.equal(buffers[name].to(x))]
+        model.to(device, dtype).eval().zero_grad()
+        for name in kept:
+            model.get_buffer(name).copy_(buffers[name])

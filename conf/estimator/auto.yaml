@@ -1,0 +1,1 @@
+_target_: null  # the default of orl.estimate

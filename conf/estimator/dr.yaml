@@ -1,0 +1,1 @@
+_target_: orl_torch.estimators.DoublyRobust

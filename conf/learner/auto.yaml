@@ -1,0 +1,1 @@
+_target_: null  # with log=, cautious, or plugin in any model but the pooled table; with env=, none

@@ -1,0 +1,2 @@
+_target_: orl_torch.learners.Cautious
+pessimism: 1.0

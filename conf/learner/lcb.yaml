@@ -1,0 +1,3 @@
+_target_: orl_torch.learners.LowerConfidenceBound
+scale: 0.5
+risk: 0.05

@@ -1,0 +1,1 @@
+_target_: orl_torch.learners.Plugin  # plans in the run's own model

@@ -1,0 +1,2 @@
+_target_: orl_torch.learners.Spibb
+threshold: 10

@@ -1,0 +1,4 @@
+csv:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  name: csv
+  version: ''

@@ -1,0 +1,33 @@
+"""The objects that a run's settings name, built. Any of them may be the user's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import Logger
+
+from orl_torch.experiment.training.recipe import Recipe
+from orl_torch.mdp import MDP
+from orl_torch.models import Loss
+from orl_torch.offline import Estimator, Learner
+
+
+@dataclass
+class Methods:
+    """What a study applies to the log and to each fit. None leaves the choice to the study."""
+
+    learner: Learner | None
+    estimator: Estimator | None
+    metrics: dict[str, Callable[[MDP, MDP], Any]]
+
+
+@dataclass
+class Training:
+    """How each model is fitted. Callbacks have state, so each fit makes its own, for a folder."""
+
+    recipe: Recipe
+    loss: Loss | None
+    callbacks: Callable[[Path], list[Callback]]
+    loggers: Callable[[], list[Logger]]
