@@ -11,6 +11,7 @@ from orl_torch.metrics.distance import total_variation
 from orl_torch.metrics.exact import (
     ConstrainedGap,
     constrained_gap,
+    plugin_value,
     pointwise_error,
     suboptimality,
     task_agnostic_gap,
@@ -23,6 +24,7 @@ __all__ = [
     "constrained_gap",
     "global_uniform_error",
     "local_uniform_error",
+    "plugin_value",
     "pointwise_error",
     "reward_free_gap",
     "suboptimality",

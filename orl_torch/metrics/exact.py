@@ -25,6 +25,16 @@ def suboptimality(true: MDP, fitted: MDP) -> float:
 
 
 @torch.no_grad()
+def plugin_value(true: MDP, fitted: MDP) -> float:
+    """What the plan of `fitted` is truly worth: sum_s initial(s) V_1(s), all in `true`.
+
+    The plan keeps to the actions that both MDPs allow.
+    """
+    pair = Comparison(true, fitted)
+    return float(evaluate(pair.true, plan(pair.fitted).policy).value)
+
+
+@torch.no_grad()
 def task_agnostic_gap(true: MDP, fitted: MDP, rewards: Any) -> float:
     """The largest suboptimality over the tasks `rewards` [tasks, T, S, A]."""
     pair = Comparison(true, fitted)

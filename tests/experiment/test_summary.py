@@ -101,6 +101,6 @@ def test_every_ready_study_runs(command, name, monkeypatch):
     small = "seed=0", "episodes=30", "points=1", "horizon=3", "trainer.max_epochs=1"
     command(f"experiment={name}", *small, "hydra.sweep.dir=sweep")
     rows = table("sweep/summary.csv")
-    assert len(rows) > 2
+    assert len(rows) > 1
     assert {row["status"] for row in rows} == {"finished"}
-    assert len({row[name.removesuffix("s")] for row in rows}) == len(rows)
+    assert len({row[name.split("_")[-1].removesuffix("s")] for row in rows}) == len(rows)

@@ -22,7 +22,7 @@ WORK_PER_SAVE = 20
 
 
 class Progress(Checkpoint):
-    """Claims a run's folder, and keeps its checkpoint up to date. Lightning calls this kind last."""
+    """Claims a run's folder, and keeps its checkpoint up to date. Lightning calls it last."""
 
     def __init__(self, folder: Path, config: dict[str, Any], inputs: list[Tensor]) -> None:
         self.folder, self.config = folder, config
