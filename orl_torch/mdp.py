@@ -95,18 +95,22 @@ class MDP:
 
     @property
     def states(self) -> int:
+        """S."""
         return self.kernel.states
 
     @property
     def actions(self) -> int:
+        """A."""
         return self.kernel.actions
 
     @property
     def dtype(self) -> torch.dtype:
+        """That of the kernel, the rewards and every result."""
         return self.kernel.dtype
 
     @property
     def device(self) -> torch.device:
+        """Where the MDP and every result are."""
         return self.kernel.device
 
     @property

@@ -1,11 +1,14 @@
 """Runs each page from top to bottom. A block that starts with a file name is saved as that file."""
 
+import inspect
 import re
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
+
+import orl_torch as orl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,3 +57,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 heading.lower().replace(" ", "-").replace("'", "") for heading in headings
             ]
+
+
+def test_everything_public_has_a_docstring():
+    spaces = orl, orl.envs, orl.estimators, orl.learners, orl.theory
+    public = [
+        x for space in spaces for name in space.__all__ if callable(x := getattr(space, name))
+    ]
+    members = (
+        getattr(kind, name)
+        for kind in filter(inspect.isclass, public)
+        for name, member in vars(kind).items()
+        if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property))
+    )
+    assert [x for x in (*public, *members) if not inspect.getdoc(x)] == []

@@ -120,6 +120,7 @@ class Log:
 
     @property
     def episodes(self) -> int:
+        """How many there are."""
         return int(self.episode_index.max()) + 1
 
     @property

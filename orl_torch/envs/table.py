@@ -14,6 +14,9 @@ def from_table(
     encoding: str | None = None,
     spellings: str | None = None,
 ) -> Environment:
-    """A table of from, action, to, probability and reward, with its labels. See `read_mdp`."""
+    """A table of from, action, to, probability and reward, with its labels. See `read_mdp`.
+
+    Episodes begin uniformly in the `start` states, if any are named.
+    """
     mdp, states, actions = read_mdp(path, horizon, start, encoding=encoding, spellings=spellings)
     return Environment(mdp, state_labels=states, action_labels=actions)

@@ -62,10 +62,12 @@ class Kernel(ABC):
 
     @property
     def states(self) -> int:
+        """S."""
         return self.shape[-1]
 
     @property
     def actions(self) -> int:
+        """A."""
         return self.shape[-2]
 
     @property
@@ -75,10 +77,12 @@ class Kernel(ABC):
 
     @property
     def dtype(self) -> torch.dtype:
+        """That of its `tensors`."""
         return self.tensors[0].dtype
 
     @property
     def device(self) -> torch.device:
+        """Where its `tensors` are."""
         return self.tensors[0].device
 
     def prepare(self) -> None:  # noqa: B027 - most kernels have nothing to do

@@ -15,7 +15,10 @@ _BLOCK_ROWS = 64
 
 
 class DenseKernel(Kernel):
-    """`table` is [S, A, S] or [..., T, S, A, S]."""
+    """P(s' | s, a) = table[..., s, a, s'], with `table` [S, A, S] or [..., T, S, A, S].
+
+    A product costs S * A * S. `name` is what a message calls the table.
+    """
 
     def __init__(self, table: Tensor, name: str = "table") -> None:
         self.table = as_floats(name, table)

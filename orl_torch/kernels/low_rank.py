@@ -12,7 +12,11 @@ from orl_torch.kernels.categorical import DenseCategorical
 
 
 class LowRankKernel(Kernel):
-    """P = weights @ basis, from `weights` [..., S, A, K] and `basis` [..., K, S], both >= 0."""
+    """P = weights @ basis, from `weights` [..., S, A, K] and `basis` [..., K, S], both >= 0.
+
+    Each row mixes K shared ones: P(s' | s, a) = sum_k weights[s, a, k] basis[k, s']. A product
+    costs (A + 1) * S * K, and the leading axes of the two broadcast.
+    """
 
     def __init__(self, weights: Tensor, basis: Tensor) -> None:
         weights, basis = as_floats("weights", weights), as_floats("basis", basis)

@@ -12,7 +12,11 @@ from orl_torch.kernels.categorical import DenseCategorical
 
 
 class SumKernel(Kernel):
-    """The sum of `terms`, which share S and A. Their leading axes broadcast."""
+    """The sum of `terms`, which share S and A. Their leading axes broadcast.
+
+    P(s' | s, a) = sum_i P_i(s' | s, a). Each term keeps its own format, so sparse counts plus a
+    low-rank fill never become a full table.
+    """
 
     def __init__(self, *terms: Kernel) -> None:
         if len({(term.shape[-3:], term.dtype, term.device) for term in terms}) != 1:

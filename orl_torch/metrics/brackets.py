@@ -24,7 +24,10 @@ SINKHORN_SWEEPS = (0, 8)
 
 
 class Bracket(NamedTuple):
-    """lower <= the supremum <= upper. `witness` attains `lower`; `upper` is proved."""
+    """lower <= the supremum <= upper. `witness` attains `lower`; `upper` is proved.
+
+    The witness is a policy [H, S, A], or rewards [S, A] or [H, S, A].
+    """
 
     lower: float
     upper: float
@@ -35,9 +38,11 @@ class Bracket(NamedTuple):
 
 
 def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET) -> Bracket:
-    """The supremum over all policies of max |Q^_1 - Q_1|. The witness is a policy [H, S, A].
+    """A `Bracket` of sup_pi max_(s, a) |Q^_1(s, a) - Q_1(s, a)|, over all policies.
 
-    The search and the ceilings may each spend `budget` operations.
+    Q^ is the policy's in `fitted`, and Q in `true`. `true` and `fitted` share S, A, the horizon and
+    the discount, and have no batch axes. The witness is a policy [H, S, A]. The search and the
+    ceilings may each spend `budget` operations.
     """
     return global_bracket(Comparison(true, fitted), budget)
 
@@ -54,7 +59,11 @@ def global_bracket(pair: Comparison, budget: float) -> Bracket:
 def local_uniform_error(
     true: MDP, fitted: MDP, eps_opt: float, budget: float = DEFAULT_BUDGET
 ) -> Bracket:
-    """The same over the policies, stochastic too, with V^*_h - V^_h <= `eps_opt` everywhere."""
+    """A `Bracket` of the uniform error over the policies that are nearly optimal in `fitted`.
+
+    That is sup_pi max |Q^_1 - Q_1| over those, stochastic too, with V^*_h(s) - V^_h(s) <= `eps_opt`
+    at every step and state. The rest is as in `global_uniform_error`.
+    """
     return local_bracket(Comparison(true, fitted), check_range("eps_opt", eps_opt, 0), budget)
 
 

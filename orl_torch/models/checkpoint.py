@@ -23,7 +23,11 @@ FILE_NAME = "model.ckpt"
 def save(
     model: TransitionModel, folder: str | Path, progress: dict[str, Any] | None = None
 ) -> None:
-    """Write `model` to `folder`, for `load`. An unfinished run adds its `progress`."""
+    """Write `model` to `folder`, for `load`. An unfinished run adds its `progress`.
+
+    The file is model.ckpt, and replaces any earlier one atomically. It holds the parameters, the
+    labels and the log's counts, as tensors and plain values.
+    """
     stored = {"format": FORMAT, **_describe(model), "state_dict": model.state_dict()}
     Path(folder).mkdir(parents=True, exist_ok=True)
     with atomic(Path(folder) / FILE_NAME) as scratch, scratch.open("wb") as file:

@@ -44,8 +44,11 @@ def anchor_weights(phi: Any, anchors: Any = None, project: bool = False) -> Tens
 
 @torch.no_grad()
 def convex_weights(points: Any, vertices: Any) -> tuple[Tensor, Tensor]:
-    """For `points` [..., d], the weights [..., K] of the nearest point in the hull of `vertices`
-    [K, d], and the distance [...] to it."""
+    """The nearest point in the hull of `vertices` [K, d] to each of `points` [..., d].
+
+    Minimises |w @ vertices - point| over w >= 0 that sum to one. Gives the weights w [..., K] and
+    that distance [...].
+    """
     points, vertices = as_floats("points", points), as_floats("vertices", vertices)
     if vertices.ndim != 2 or points.shape[-1:] != vertices.shape[1:] or len(vertices) == 0:
         raise InputError("points and vertices must be [..., d] and [K, d]")

@@ -63,6 +63,7 @@ class Estimate:
 
     @property
     def bounded(self) -> bool:
+        """Whether both ends are finite."""
         return math.isfinite(self.upper - self.lower)
 
     def spanning(self, lower: float, upper: float) -> "Estimate":
@@ -111,10 +112,12 @@ class Learned:
 
     @property
     def better(self) -> bool:
+        """Whether the gain's one-sided 95% lower bound is above zero."""
         return self.improvement.lower > 0
 
     @property
     def headline(self) -> str:
+        """That verdict, in one sentence."""
         gain = self.improvement
         if gain.kind == "none":
             return f"Too few episodes to say anything: at least {MIN_EPISODES} are needed."

@@ -105,8 +105,11 @@ class Solution:
 def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     """The optimal values and policy; above temperature 0, the entropy-regularised ones.
 
-    V_h = max_a Q_h, or temperature * logsumexp(Q_h / temperature), over the allowed actions,
-    with Q_h = r_h + discount * P_h V_{h+1}. Ties go to the lowest action.
+    V_h = max_a Q_h, or temperature * logsumexp(Q_h / temperature), over the allowed actions, with
+    Q_h = r_h + discount * P_h V_{h+1}. Ties go to the lowest action.
+
+    Gives a `Solution` with `v` [..., H+1, S], `value` [...], and `q` and `policy` [..., H, S, A],
+    over the MDP's batch axes.
     """
     temperature = check_range("temperature", temperature, 0)
     now = _settled(mdp)
@@ -115,7 +118,12 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
 
 @eager
 def evaluate(mdp: MDP, policy: Any) -> Solution:
-    """The values of `policy`: probabilities [S, A] or [..., T, S, A]."""
+    """The values of `policy`: probabilities [S, A] or [..., T, S, A].
+
+    V_h(s) = sum_a policy_h(a | s) Q_h(s, a), with Q_h = r_h + discount * P_h V_(h+1). The batch
+    axes of the policy broadcast against the MDP's. Gives a `Solution` with `v` [..., H+1, S] and
+    `value` [...], differentiable in the policy, the rewards and the kernel.
+    """
     return Solution(Fixed(_settled(mdp), mdp.as_policy(policy)), mdp.terminal_values)
 
 

@@ -13,13 +13,20 @@ from orl_torch.planning import evaluate
 
 @torch.no_grad()
 def opema_estimate(log: Log, policy: Any, horizon: int) -> Tensor:
-    """Algorithm 1: the value [...] in the per-step count model, where unvisited pairs get zero."""
+    """Algorithm 1: the value [...] in the per-step count model, where unvisited pairs get zero.
+
+    That is sum_h sum_(s, a) d^_h(s, a) r^_h(s, a), with d^ the occupancy of `policy`, [S, A] or
+    [..., T, S, A], under the counts of each step.
+    """
     model = TabularModel(log.state_labels, log.action_labels, "zero", per_step=True)
     return evaluate(model.to(log.state.device).fit(log).mdp(horizon), policy).value
 
 
 def split_estimate(log: Log, policy: Any, horizon: int, folds: int, seed: int = 0) -> Tensor:
-    """Algorithm 2 (TMIS): the mean of OPEMA over `folds` random, even shares of the episodes."""
+    """Algorithm 2 (TMIS): the mean of OPEMA over `folds` random, even shares of the episodes.
+
+    `policy` is [S, A] or [..., T, S, A], and the result is [...]. `seed` draws the shares.
+    """
     check_range("folds", check_count("folds", folds), 1, log.episodes)
     fold = log.folds(folds, seed)
     shares = (log.select(fold == number) for number in range(folds))

@@ -42,23 +42,36 @@ def local_radius(horizon: int, states: int, per_step: bool = False) -> float:
 
 
 def global_lower_rate(horizon: int, states: int, visits: float) -> Rate:
-    """No model-based method has a smaller global error on every MDP ([S] Theorem 3.1)."""
+    """No model-based method has a smaller global error on every MDP ([S] Theorem 3.1).
+
+    The `Rate` is sqrt(H^2 S / visits), with a burn-in of S.
+    """
     return _rate(horizon**2 * states, visits, states)
 
 
 def global_upper_rate(horizon: int, states: int, visits: float) -> Rate:
-    """The global error of the per-step estimate ([T] Theorem 3.3), less higher-order terms."""
+    """The global error of the per-step estimate ([T] Theorem 3.3), less higher-order terms.
+
+    The `Rate` is sqrt(H^3 S / visits).
+    """
     return _rate(horizon**3 * states, visits, 1)
 
 
 def local_rate(horizon: int, visits: float, per_step: bool = False) -> Rate:
     """The local error within `local_radius`: pooled on a stationary MDP ([S] Theorem 4.1), or
-    `per_step` on any ([T] Theorem 3.4)."""
+    `per_step` on any ([T] Theorem 3.4).
+
+    The `Rate` is sqrt(H^2 / visits) with a burn-in of H; per step, sqrt(H^3 / visits) with one of
+    H^2.
+    """
     return _rate(horizon**3, visits, horizon**2) if per_step else _rate(horizon**2, visits, horizon)
 
 
 def suboptimality_rate(horizon: int, visits: float, per_step: bool = False) -> Rate:
-    """Of the plug-in plan, which is a member of the local class ([S] Corollary 4.2)."""
+    """Of the plug-in plan, which is a member of the local class ([S] Corollary 4.2).
+
+    The `Rate` is the same as `local_rate`.
+    """
     return local_rate(horizon, visits, per_step)
 
 
@@ -72,12 +85,18 @@ def task_agnostic_rate(horizon: int, tasks: int, visits: float) -> Rate:
 
 
 def reward_free_rate(horizon: int, states: int, visits: float) -> Rate:
-    """Pooled, on a stationary MDP ([S] Theorem 5.4)."""
+    """Pooled, on a stationary MDP ([S] Theorem 5.4).
+
+    The `Rate` is sqrt(H^2 S / visits), with a burn-in of H S.
+    """
     return _rate(horizon**2 * states, visits, horizon * states)
 
 
 def anchor_rate(horizon: int, states: int, samples: float) -> Rate:
-    """max |Q*_1 - Q_1| of the plug-in plan, with `samples` at each anchor ([S] Theorem 6.2)."""
+    """max |Q*_1 - Q_1| of the plug-in plan, with `samples` at each anchor ([S] Theorem 6.2).
+
+    The `Rate` is sqrt(H^3 / samples), with a burn-in of H^2 S.
+    """
     return _rate(horizon**3, samples, horizon**2 * states)
 
 

@@ -50,3 +50,11 @@ def test_mismatched_arguments_are_named():
         orl.task_agnostic_gap(true, true, torch.ones(5, 6, 2))
     with pytest.raises(orl.InputError, match="eps_opt"):
         orl.local_uniform_error(true, true, -1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_plugin_value_is_the_fitted_plans_true_value(seed):
+    true, fitted = cases.true_and_fitted(seed)
+    table = Table(true)
+    expected = table.v(numpy(orl.plan(fitted).policy))[0] @ table.initial
+    assert orl.plugin_value(true, fitted) == pytest.approx(expected)

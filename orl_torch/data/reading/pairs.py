@@ -107,7 +107,11 @@ def write_policy(
     actions: Labels,
     tasks: Sequence[str] | None = None,
 ) -> None:
-    """Write the non-zero entries of `policy` as CSV: [H, S, A], or [tasks, H, S, A] if named."""
+    """Write the non-zero entries of `policy` as CSV: [H, S, A], or [tasks, H, S, A] if named.
+
+    The columns are [task], step, state, action and probability, with the labels `states` and
+    `actions`. `read_policy` reads the file back.
+    """
     steps = range(policy.shape[-3])
     axes = {"step": steps, "state": states, "action": actions}
     named = axes if tasks is None else {"task": tasks, **axes}

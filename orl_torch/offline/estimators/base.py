@@ -40,7 +40,11 @@ class Inflation(NamedTuple):
 
 @runtime_checkable
 class Estimator(Protocol):
-    """Anything that values a policy from a log."""
+    """Anything that values a policy from a log.
+
+    It needs the one method below, and no base class. Pass an instance as `estimator=` to `estimate`
+    or `learn`.
+    """
 
     def estimate(
         self, log: Log, policy: Any, horizon: int, rewards: Any = None, discount: float = 1.0
@@ -49,7 +53,11 @@ class Estimator(Protocol):
 
 
 class CrossFitted(ABC):
-    """An `Estimator` that scores each episode, given the policy's held-out residuals."""
+    """An `Estimator` that scores each episode, given the policy's held-out residuals.
+
+    A subclass gives `score`. The estimate is the scores' mean, and the interval comes from their
+    spread.
+    """
 
     sceptical = False
     """Whether logged propensities that the log belies are replaced."""

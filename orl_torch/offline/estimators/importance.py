@@ -9,7 +9,11 @@ from orl_torch.offline.scores import Scored
 
 
 class ImportanceSampling(CrossFitted):
-    """The mean over episodes of the sum over h of discount^h * (ratio_0 ... ratio_h) * r_h."""
+    """The mean over episodes of the sum over h of discount^h * (ratio_0 ... ratio_h) * r_h.
+
+    ratio_h = pi(a_h | s_h) / mu(a_h | history), with mu the logged or the fitted behavior policy.
+    It is unbiased if mu is right, but its variance can grow exponentially with the horizon.
+    """
 
     name = "is"
 

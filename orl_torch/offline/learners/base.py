@@ -16,14 +16,21 @@ from orl_torch.offline.task import checked_tasks, widened
 
 @runtime_checkable
 class Learner(Protocol):
-    """Anything that makes a policy of a log. It sees only the episodes that it is given."""
+    """Anything that makes a policy of a log. It sees only the episodes that it is given.
+
+    It needs the one method below, and no base class. Pass an instance as `method=` to `learn`,
+    which calls it for each of five folds and then for the whole log.
+    """
 
     def policy(self, log: Log, horizon: int, rewards: Any = None, discount: float = 1.0) -> Any:
         """Action probabilities [H, S, A]. `rewards` are [T, S, A], or None for the log's own."""
 
 
 class Planner(ABC):
-    """A `Learner` that starts from a diagnosed table, which it can share with the estimators."""
+    """A `Learner` that starts from a diagnosed table, which it can share with the estimators.
+
+    A subclass gives `plan`, and gets `policy` with its checks.
+    """
 
     @abstractmethod
     def plan(self, table: Table) -> Tensor:

@@ -10,7 +10,11 @@ from orl_torch.planning import plan
 
 
 class Plugin(Planner):
-    """Backward induction on the counts of all steps together, among the actions seen."""
+    """Backward induction on the counts of all steps together, among the actions seen.
+
+    Q_h = r^ + discount * P^ V_(h+1), with r^ the mean rewards and P^ the count estimate. It takes
+    no account of how thin a pair's data are.
+    """
 
     def plan(self, table: Table) -> Tensor:
         return plan_among(counted_mdp(table), table.episodes.visits > 0, table)
