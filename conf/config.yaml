@@ -30,6 +30,7 @@ reward_range: null   # [lowest, highest] for one step, if known
 episodes: 1000
 behavior: auto       # auto, uniform, epsilon_greedy or own
 epsilon: 0.3
+propensities: false  # whether the log records the behavior policy's chances
 estimate_rewards: false
 tasks: 32            # random rewards for the task-agnostic gap, unless rewards= is given
 eps_opt: null        # the local class's radius; null is the papers' limit

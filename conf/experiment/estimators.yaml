@@ -5,6 +5,7 @@ defaults:
 
 horizon: 8
 behavior: epsilon_greedy
+propensities: true
 target: optimal
 episodes: 1600
 points: 5

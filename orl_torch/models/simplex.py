@@ -62,7 +62,7 @@ class Multiplicative(torch.optim.Optimizer):
     def __init__(self, model: nn.Module) -> None:
         parts: Iterable[Simplex] = (m for m in model.modules() if isinstance(m, Simplex))
         groups = [{"params": [part.weight], "rows": part.rows} for part in parts if not part.logits]
-        super().__init__(groups, {})
+        super().__init__(groups, {"lr": 1.0})  # for monitors: the step is always whole
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():

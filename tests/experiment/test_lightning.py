@@ -232,3 +232,11 @@ def test_callbacks_and_loggers_write_into_the_run(results):
     assert sum(bool(row["training/held_out_loss"]) for row in rows) == 3
     assert float(rows[-1]["fit/nll"]) == found["fit/nll"]
     assert any(tag.startswith("lr-") for tag in rows[0])
+
+
+def test_a_table_takes_a_rate_monitor_and_warns_of_an_idle_rate(results):
+    with pytest.warns(UserWarning, match="rows take logit_learning_rate"):
+        found = results(
+            "horizon=2", "brackets=false", "callbacks=learning_rate", "fit.learning_rate=1"
+        )
+    assert found["fit/count_error"] < 1e-12

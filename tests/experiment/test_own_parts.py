@@ -130,3 +130,19 @@ def test_a_part_that_raises_shows_its_own_traceback(results, capfd, override, li
     with pytest.raises(SystemExit):
         results(*SMALL, override)
     assert line in capfd.readouterr().err
+
+
+def test_the_command_line_wins_over_a_target_in_a_users_file(command, results, write):
+    write("defaults: [config, _self_]\nlearner: {_target_: parts.Always, action: 1}\n", "mine.yaml")
+    mine = "--config-dir=.", "--config-name=mine", *SMALL, "points=1"
+    chosen = "learner=spibb", "learner.threshold=3"
+    command(*mine, *chosen, "hydra.run.dir=a")
+    command(*mine, "hydra.run.dir=b")
+    assert json.loads(Path("a/results.json").read_text())["metrics"] == results(*SMALL, *chosen)
+    labels = [json.loads(Path(x, "job.json").read_text())["choices"]["learner"] for x in "ab"]
+    assert labels == ["spibb", "parts.Always"]
+
+
+def test_the_log_can_record_the_true_propensities(results):
+    found = results(*SMALL, "estimator=is", "target=behavior", "propensities=true")
+    assert found["target/value"] == pytest.approx(LOG.reward.sum().item() / 120)  # every ratio is 1

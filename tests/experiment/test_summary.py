@@ -1,4 +1,5 @@
 import csv
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -104,3 +105,13 @@ def test_every_ready_study_runs(command, name, monkeypatch):
     assert len(rows) > 1
     assert {row["status"] for row in rows} == {"finished"}
     assert len({row[name.split("_")[-1].removesuffix("s")] for row in rows}) == len(rows)
+
+
+def test_seeds_give_no_interval_on_a_users_own_log(tmp_path):
+    for name, seed in itertools.product("ab", range(3)):
+        store(
+            tmp_path / f"{name}{seed}", {"x": seed * (name == "b")}, name, seed=seed, log="mine.csv"
+        )
+    summarise(tmp_path)
+    (row,) = table(tmp_path / "differences.csv")
+    assert (row["mean"], row["lower"], row["upper"]) == ("1.0", "", "")

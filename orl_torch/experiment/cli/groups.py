@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from orl_torch.checks import check_choice
 from orl_torch.experiment.reporting.results import GROUPS, Job
+from orl_torch.experiment.studies.settings import ENV_ONLY, LOG_ONLY
 
-_BLANK = (None, "auto", "likelihood", "none")
 _CHOICE = re.compile(rf"({'|'.join(GROUPS)})=(.+)")
 
 
@@ -25,36 +26,45 @@ def offer_own_choices(arguments: list[str]) -> None:
 
 
 def resolve(config: DictConfig, chosen: Mapping[str, Any], overrides: list[str]) -> Job:
-    """The record of a job. A group's choice is its `_target_`, where that was set by itself."""
-    chosen = {**chosen, **_expand_names(config, overrides)}
+    """The record of a job: the settings that apply to it, and each group's choice."""
+    choices = {group: _settle(config, group, chosen.get(group), overrides) for group in GROUPS}
     settings: Any = OmegaConf.to_container(config, resolve=True)
-    replaced = {override.lstrip("+").partition("._target_=")[0] for override in overrides}
-    choices = {}
-    for group in GROUPS:
-        node, name = settings.get(group), chosen.get(group)
-        target = node.get("_target_") if isinstance(node, dict) else None
-        choices[group] = str(target if target and (group in replaced or name in _BLANK) else name)
-    return Job(settings, choices)
+    unused = LOG_ONLY if settings.get("log") is None else ENV_ONLY
+    return Job({key: x for key, x in settings.items() if key not in unused}, choices)
 
 
-def _expand_names(config: DictConfig, overrides: list[str]) -> dict[str, str]:
-    """Turn a file's `learner: plugin` into that choice's keys. Gives the names that it expanded.
+def _settle(config: DictConfig, group: str, name: str | None, overrides: list[str]) -> str:
+    """Give `group` the keys of what was chosen, and name that.
 
-    Such a line hides the group, but a choice on the command line must still win.
+    A user's file may hold a name, as in `learner: plugin`, or a target of its own. Hydra lets
+    either hide a choice on the command line, which must win.
     """
-    given = {match[1]: match[2] for match in map(_CHOICE.fullmatch, overrides) if match}
-    names = {
-        x: given.get(x, config[x])
-        for x in ("learner", "estimator")
-        if isinstance(config.get(x), str)
-    }
-    for group, name in names.items():
-        known = {
-            x.name.removesuffix(".yaml"): x for x in (files("orl_torch.conf") / group).iterdir()
-        }
-        if "." not in name:
-            check_choice(group, name, sorted(known))
-        config[group] = (
-            yaml.safe_load(known[name].read_text()) if name in known else {"_target_": name}
+    typed = [override.lstrip("+").partition("=")[0] for override in overrides]
+    keys = [key.removeprefix(f"{group}.") for key in typed if key.startswith(f"{group}.")]
+    if isinstance(node := config.get(group), str):
+        name = name if group in typed else node
+        if "." not in str(name):
+            check_choice(group, name, sorted(_shipped(group)))
+    own = {"_target_": name} if "." in str(name) else _shipped(group).get(str(name))
+    if own is None or node is None:  # a file that only Hydra can compose
+        return str(
+            name if node is None or (name and "_target_" not in keys) else node.get("_target_")
         )
-    return names
+    if isinstance(node, str) or (
+        group in typed and "_target_" not in keys and node.get("_target_") != own["_target_"]
+    ):
+        kept = {key: OmegaConf.select(config, f"{group}.{key}") for key in keys}
+        with open_dict(config):
+            config[group] = own
+            for key, value in kept.items():
+                OmegaConf.update(config, f"{group}.{key}", value, force_add=True)
+    target = config[group].get("_target_")
+    return str(name if target == own["_target_"] else target)
+
+
+@cache
+def _shipped(group: str) -> dict[str, dict[str, Any]]:
+    """The choices that stand by themselves, with their keys."""
+    paths = (x for x in (files("orl_torch.conf") / group).iterdir() if x.name.endswith(".yaml"))
+    nodes = {x.name.removesuffix(".yaml"): yaml.safe_load(x.read_text("utf-8")) for x in paths}
+    return {name: node for name, node in nodes.items() if "defaults" not in node}

@@ -64,8 +64,9 @@ def _chosen(name: str, node: Any) -> bool:
     """Whether a group names a target. Without one, its other keys would do nothing."""
     if not isinstance(node, dict):
         raise InputError(f"{name} must be a choice of its group, or hold a _target_, not {node!r}")
+    advice = f"`- override {name}: NAME` under defaults"
     if node.get("_target_") is None and (keys := sorted(node.keys() - {"_target_"})):
-        raise InputError(f"{name}.{keys[0]} has no effect without {name}= or {name}._target_=")
+        raise InputError(f"{name}.{keys[0]} has no effect without {name}=, or {advice} in a file")
     return node.get("_target_") is not None
 
 

@@ -32,7 +32,7 @@ def draw(tag: str, lines: dict[str, Line]) -> Figure:
             axes.vlines(sizes, low, high, color=colour, alpha=0.3, linewidth=6)
     seeds = [len(by_seed) for line in shown.values() for by_seed in line.values()]
     count = f"{min(seeds)} to {max(seeds)}" if min(seeds) < max(seeds) else max(seeds)
-    title = f"Mean of {count} seeds, with its 95% bootstrap band" if max(seeds) > 1 else "One seed"
+    title = f"Mean of {count} seeds, with its 95% bootstrap band" if max(seeds) > 1 else "One log"
     left_out = f"; {len(shown)} of {len(lines)} settings" if len(shown) < len(lines) else ""
     axes.set_title(title + left_out, fontsize="medium")
     axes.set_ylabel(tag, parse_math=False)

@@ -41,13 +41,14 @@ def read_runs(folder: Path) -> list[Record]:
 
 
 def varied(runs: list[Record]) -> list[str]:
-    """The settings that differ. A group's key counts only among runs with the same choice."""
+    """The settings that differ among the runs that have them; a group's keys, within a choice."""
     seen: dict[tuple[str, str | None], set[str]] = {}
     known = [run.settings for run in runs if run.settings]
     keys = list(dict.fromkeys(key for settings in known for key in settings))
+    held = [{key.partition(".")[0] for key in settings} for settings in known]
     for key in keys:
         group = key.partition(".")[0]
-        for settings in known:
+        for settings in (x for x, own in zip(known, held, strict=True) if group in own):
             choice = settings.get(group) if group != key and group in results.GROUPS else None
             seen.setdefault((key, choice), set()).add(settings.get(key, ""))
     differing = {key for (key, _), values in seen.items() if len(values) > 1}
@@ -89,9 +90,9 @@ def _settings(folder: Path) -> tuple[dict[str, str], str]:
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             flat |= _flatten(value, f"{prefix}{key}.")
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            flat[f"{prefix}{key}"] = "" if value is None else text
+            flat[f"{prefix}{key}"] = "" if value in (None, {}) else text
     return flat

@@ -25,10 +25,9 @@ def lines(runs: list[Record], keys: list[str]) -> dict[str, dict[Setting, Line]]
     """For each tag, a line for each setting of `keys`. Repeats of one seed count once."""
     found: dict[tuple[str, Setting, int, str], list[float]] = defaultdict(list)
     for run in runs:
-        setting, seed = (
-            tuple(run.settings.get(key, "") for key in keys),
-            run.settings.get("seed", ""),
-        )
+        setting = tuple(run.settings.get(key, "") for key in keys)
+        # Seeds only split a user's log anew. Their spread would pass for its sampling error.
+        seed = "" if run.settings.get("log") else run.settings.get("seed", "")
         for episodes, values in run.curves.items():
             for tag, value in values.items():
                 found[tag, setting, episodes, seed].append(value)

@@ -43,6 +43,9 @@ class EnvStudy(Study):
         )
         # Drawn before the move, so that a seed gives the same log on every device.
         log = sample(true, behavior, settings.episodes, settings.seed)
+        if settings.propensities:
+            chances = true.as_policy(behavior).expand(self.horizon, -1, -1)
+            log.propensity = chances[log.step, log.state, log.action].double()
         self.log = log.relabel(
             env.state_labels or log.state_labels, env.action_labels or log.action_labels
         )

@@ -109,4 +109,4 @@ def _agrees(stored: Any, current: Any) -> bool:
 def _is_default(value: Any) -> bool:
     if isinstance(value, dict):
         return all(map(_is_default, value.values()))
-    return value is True or value in (None, "auto")
+    return isinstance(value, bool) or value in (None, "auto")

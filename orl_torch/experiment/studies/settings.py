@@ -63,6 +63,7 @@ class Settings:
     logger: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     brackets: bool = True
+    propensities: bool = False
 
     def in_use(self) -> dict[str, Any]:
         """The settings that apply to this kind of run."""
@@ -80,6 +81,7 @@ ENV_ONLY = (
     "eps_opt",
     "budget",
     "brackets",
+    "propensities",
     "metrics",
 )
 LOG_ONLY = (

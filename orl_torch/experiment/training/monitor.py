@@ -58,7 +58,10 @@ class Monitor(Callback):
             values["training/loss"] = float(total / mass)
         values, epoch = trainer.strategy.broadcast(values), trainer.current_epoch + 1
         if not math.isfinite(watched := values[fitting.watched]):
-            raise InputError(f"training diverged in epoch {epoch}: lower the learning rate")
+            advice = "lower the learning rate, or check the loss and the precision"
+            raise InputError(
+                f"training diverged in epoch {epoch}, to a loss of {watched}: {advice}"
+            )
         self.last = values
         for tag, value in values.items():
             fitting.log(tag, torch.tensor(value, dtype=torch.float64), logger=False)

@@ -1,5 +1,6 @@
 """How a model is trained, and the defaults that suit each kind."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,6 +51,12 @@ class Recipe:
             raise InputError("optimizer=multiplicative takes no feature map, loss or scheduler")
         check_range("learning_rate", self.learning_rate, 0)
         check_range("logit_learning_rate", self.logit_learning_rate, 0)
+        if self.learning_rate != Recipe.learning_rate and not neural:
+            warnings.warn(
+                "learning_rate is a feature map's; rows take logit_learning_rate", stacklevel=4
+            )
+        if self.logit_learning_rate != Recipe.logit_learning_rate and optimizer == "multiplicative":
+            warnings.warn("logit_learning_rate has no effect without optimizer=adam", stacklevel=4)
         check_count("patience", 1 if self.patience is None else self.patience)
         size = (256 if neural else 2**18) if self.batch_size is None else self.batch_size
         share = 0.1 * neural if self.held_out is None else self.held_out

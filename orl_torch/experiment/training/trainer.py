@@ -29,7 +29,13 @@ Model = TypeVar("Model", bound=TransitionModel)
 
 GRADIENT_EPOCHS = 500
 TRAINER_OPTIONS = frozenset(inspect.signature(Trainer).parameters)
-_BY_GRADIENT = ("gradient_clip_val", "accumulate_grad_batches", "limit_train_batches")
+_BY_GRADIENT = (
+    "gradient_clip_val",
+    "accumulate_grad_batches",
+    "limit_train_batches",
+    "overfit_batches",
+    "fast_dev_run",
+)
 
 
 def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **options: Any) -> Model:
@@ -97,7 +103,8 @@ def make_trainer(
         "enable_model_summary": False,
     }
     accelerator = pick_device(given.get("accelerator", "auto"), devices).type
-    check_count("max_epochs", given.get("max_epochs", 1))
+    if given.get("max_epochs", -1) != -1:  # which is Lightning's "no limit"
+        check_count("max_epochs", given["max_epochs"])
     if devices > 1:  # every process holds the same counts and features, so none need sending
         options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
     if "strategy" not in given and given.get("num_nodes", 1) == 1:
@@ -112,7 +119,7 @@ def make_trainer(
 
 def _check_multiplicative(given: dict[str, Any]) -> None:
     """Its step needs the exact gradient of all the data."""
-    spoilers = [name for name in _BY_GRADIENT if name in given]
+    spoilers = [name for name in _BY_GRADIENT if given.get(name)]
     if spoilers := spoilers + ["16-bit precision"] * ("16" in str(given.get("precision"))):
         raise InputError(f"{spoilers[0]} needs a gradient optimizer, such as optimizer=adam")
 
