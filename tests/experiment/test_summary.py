@@ -9,6 +9,7 @@ import pytest
 import scipy.stats
 
 from orl_torch.experiment.reporting import curves, results, series
+from orl_torch.experiment.reporting.runs import read_runs, varied
 from orl_torch.experiment.reporting.summary import summarise
 
 EXPERIMENTS = sorted(x.stem for x in (Path(__file__).parents[2] / "conf/experiment").glob("*.yaml"))
@@ -115,3 +116,11 @@ def test_seeds_give_no_interval_on_a_users_own_log(tmp_path):
     summarise(tmp_path)
     (row,) = table(tmp_path / "differences.csv")
     assert (row["mean"], row["lower"], row["upper"]) == ("1.0", "", "")
+
+
+def test_a_run_without_a_record_of_its_job_compares_with_one_that_has_it(command):
+    small = "env=riverswim", "episodes=10", "horizon=2", "points=1", "brackets=false", "budget=0"
+    for seed in (0, 1):
+        command(*small, "model=opema", f"seed={seed}", f"hydra.run.dir=all/{seed}")
+    Path("all/0/job.json").unlink()
+    assert varied(read_runs(Path("all"))) == ["seed"]

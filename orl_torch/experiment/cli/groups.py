@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
-import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from orl_torch.checks import check_choice
-from orl_torch.experiment.reporting.results import GROUPS, Job
+from orl_torch.experiment.choices import GROUPS, shipped
+from orl_torch.experiment.reporting.results import Job
 from orl_torch.experiment.studies.settings import ENV_ONLY, LOG_ONLY
 
 _CHOICE = re.compile(rf"({'|'.join(GROUPS)})=(.+)")
@@ -44,8 +42,8 @@ def _settle(config: DictConfig, group: str, name: str | None, overrides: list[st
     if isinstance(node := config.get(group), str):
         name = name if group in typed else node
         if "." not in str(name):
-            check_choice(group, name, sorted(_shipped(group)))
-    own = {"_target_": name} if "." in str(name) else _shipped(group).get(str(name))
+            check_choice(group, name, sorted(shipped(group)))
+    own = {"_target_": name} if "." in str(name) else shipped(group).get(str(name))
     if own is None or node is None:  # a file that only Hydra can compose
         return str(
             name if node is None or (name and "_target_" not in keys) else node.get("_target_")
@@ -60,11 +58,3 @@ def _settle(config: DictConfig, group: str, name: str | None, overrides: list[st
                 OmegaConf.update(config, f"{group}.{key}", value, force_add=True)
     target = config[group].get("_target_")
     return str(name if target == own["_target_"] else target)
-
-
-@cache
-def _shipped(group: str) -> dict[str, dict[str, Any]]:
-    """The choices that stand by themselves, with their keys."""
-    paths = (x for x in (files("orl_torch.conf") / group).iterdir() if x.name.endswith(".yaml"))
-    nodes = {x.name.removesuffix(".yaml"): yaml.safe_load(x.read_text("utf-8")) for x in paths}
-    return {name: node for name, node in nodes.items() if "defaults" not in node}

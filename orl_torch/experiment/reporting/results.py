@@ -12,7 +12,6 @@ FORMAT = 1
 FILE_NAME = "results.json"
 POLICY_FILE, REPORT_FILE = OTHER_FILES = "policy.csv", "report.html"
 CURVES_FILE, JOB_FILE = "curves.json", "job.json"
-GROUPS = ("env", "model", "loss", "learner", "estimator", "optimizer", "scheduler")
 
 Curves = dict[int, dict[str, float]]
 """The values by tag, for each number of episodes."""

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from orl_torch.checks import InputError
+from orl_torch.experiment.choices import GROUPS, likeliest
 from orl_torch.experiment.reporting import results
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
@@ -49,7 +50,7 @@ def varied(runs: list[Record]) -> list[str]:
     for key in keys:
         group = key.partition(".")[0]
         for settings in (x for x, own in zip(known, held, strict=True) if group in own):
-            choice = settings.get(group) if group != key and group in results.GROUPS else None
+            choice = settings.get(group) if group != key and group in GROUPS else None
             seen.setdefault((key, choice), set()).add(settings.get(key, ""))
     differing = {key for (key, _), values in seen.items() if len(values) > 1}
     return [key for key in keys if key in differing]
@@ -73,17 +74,19 @@ def _read(folder: Path, name: str) -> Record:
 
 
 def _settings(folder: Path) -> tuple[dict[str, str], str]:
-    """And the error of a failed job. Without a record of its choices, targets stand for them."""
+    """And the error of a failed job. Without a record of its choices, they are inferred."""
     job = results.Job({}, {})
     if (folder / results.JOB_FILE).exists():
         stored = results.read(folder / results.JOB_FILE)
         job = results.Job(*(stored[name] for name in results.Job._fields))
     elif (folder / "config.yaml").exists():
-        job = results.Job(yaml.load((folder / "config.yaml").read_bytes(), _LOADER), {})
+        config = yaml.load((folder / "config.yaml").read_bytes(), _LOADER)
+        nodes = {group: config[group] for group in GROUPS if isinstance(config.get(group), dict)}
+        job = results.Job(config, {group: likeliest(group, x) for group, x in nodes.items()})
     flat: dict[str, str] = {}
     for key, value in _flatten(job.settings).items():
         group = key.removesuffix("._target_")
-        flat |= {group: job.choices.get(group, value)} if group in results.GROUPS else {key: value}
+        flat |= {group: job.choices.get(group, value)} if group in GROUPS else {key: value}
     return flat, job.error or ""
 
 
@@ -93,6 +96,7 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, Mapping) and value:
             flat |= _flatten(value, f"{prefix}{key}.")
         else:
+            value = int(value) if isinstance(value, float) and value.is_integer() else value
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             flat[f"{prefix}{key}"] = "" if value in (None, {}) else text
     return flat
