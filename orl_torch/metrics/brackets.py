@@ -112,8 +112,10 @@ def reward_ceiling(pair: Comparison, budget: float) -> float:
         # The fitted plan may be denied the best action, so only the longest life bounds the gap.
         ones = pair.zeros(pair.states, pair.actions) + 1
         return float(plan(pair.unrestricted.with_rewards(ones)).v[0].max())
-    pairwise = partial(pair_ceilings.reward_ceiling, pair)
-    return _smallest(pair, box_ceilings.reward_ceiling(pair), pairwise, budget, True)
+    box = box_ceilings.reward_ceiling(pair)
+    return _smallest(
+        pair, box, partial(pair_ceilings.reward_ceiling, pair, rival=box), budget, True
+    )
 
 
 def _smallest(

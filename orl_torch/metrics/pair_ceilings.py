@@ -119,14 +119,16 @@ def _shortcut(spread: Tensor) -> Tensor:
     return (spread[:, :, None] + spread).amin(1)
 
 
-def reward_ceiling(pair: Comparison, sweeps: int) -> float:
+def reward_ceiling(pair: Comparison, sweeps: int, rival: float = math.inf) -> float:
     """A bound on the suboptimality of the fitted plan, over all rewards in [0, 1].
 
     `regret[s, t]` bounds (V* - V^*)(s) + (V^* - V^pi)(t); its diagonal is the suboptimality.
+    In a stationary MDP that grows with each step, so once it has passed a `rival` bound we give up.
     """
     points, discount = pair.states + 1, pair.true.discount
     spread, regret = pair.zeros(points, points), pair.zeros(points, points)
     ones = pair.zeros(pair.states, pair.actions) + 1
+    stationary = not pair.per_step and pair.true.allowed.ndim == 2
     units = pair.true.with_rewards(ones), pair.fitted.with_rewards(ones)
     for step, new, (true, fitted) in _backwards(pair, *units):
         if new:
@@ -139,6 +141,8 @@ def reward_ceiling(pair: Comparison, sweeps: int) -> float:
         unpaid = true.rewards - fitted.rewards  # where only one model has ended
         unpaid = unpaid.clamp(min=0)[:, :, None, None] - unpaid.clamp(max=0)
         regret = (unpaid + discount * (drift + carried)).masked_fill(either, -math.inf).amax((1, 3))
+        if stationary and regret.diagonal().max() > rival:
+            return math.inf
         gaps = discount * in_fitted(spread) + ROUNDING * pair.horizon
         gaps = gaps.masked_fill(masked, math.inf).amin(3) + fitted.rewards[:, :, None]
         spread = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1).fill_diagonal_(0)
