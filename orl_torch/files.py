@@ -1,10 +1,12 @@
 """Writing files so that a reader never sees half of one, and sizing them before they are read."""
 
+import csv
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 @contextmanager
@@ -17,6 +19,15 @@ def atomic(path: str | Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def csv_writer(path: str | Path, texts: Iterable[str]) -> Iterator[Any]:
+    """An atomic CSV writer for a table that holds these `texts`."""
+    # The byte-order mark makes spreadsheets read UTF-8; plain ASCII is better without it.
+    encoding = "utf-8" if all(text.isascii() for text in texts) else "utf-8-sig"
+    with atomic(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+        yield csv.writer(file, lineterminator="\n")
 
 
 def unpacked_size(path: Path) -> int:

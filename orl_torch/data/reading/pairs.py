@@ -1,6 +1,5 @@
 """Tables of rewards, policies and allowed actions, by task, step, state and action."""
 
-import csv
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,7 +13,7 @@ from orl_torch.data.labels import Labels, shield, unshield
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.roles import find_roles, unused
 from orl_torch.data.reading.table import EMPTY, Table
-from orl_torch.files import atomic
+from orl_torch.files import csv_writer
 from orl_torch.kernels.axes import ravel
 
 ROUNDED_SUM = 0.011
@@ -118,10 +117,7 @@ def write_policy(
     if list(policy.shape) != [len(labels) for labels in named.values()]:
         raise InputError(f"policy must be [{', '.join(named)}] by its labels: {list(policy.shape)}")
     cells = [[shield(str(label)) for label in labels] for labels in named.values()]
-    # The byte-order mark makes spreadsheets read UTF-8; plain ASCII is better without it.
-    encoding = "utf-8" if all(cell.isascii() for axis in cells for cell in axis) else "utf-8-sig"
-    with atomic(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+    with csv_writer(path, (cell for axis in cells for cell in axis)) as writer:
         writer.writerow([*named, "probability"])
         for index in policy.nonzero().split(2**16):
             columns = [

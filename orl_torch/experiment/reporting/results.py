@@ -11,7 +11,7 @@ from orl_torch.files import atomic
 FORMAT = 1
 FILE_NAME = "results.json"
 POLICY_FILE, REPORT_FILE = OTHER_FILES = "policy.csv", "report.html"
-CURVES_FILE, JOB_FILE = "curves.json", "job.json"
+CONFIG_FILE, CURVES_FILE, JOB_FILE = "config.yaml", "curves.json", "job.json"
 
 Curves = dict[int, dict[str, float]]
 """The values by tag, for each number of episodes."""

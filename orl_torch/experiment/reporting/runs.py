@@ -11,6 +11,7 @@ import yaml
 from orl_torch.checks import InputError
 from orl_torch.experiment.choices import GROUPS, likeliest
 from orl_torch.experiment.reporting import results
+from orl_torch.models import checkpoint
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
 
@@ -31,7 +32,7 @@ def read_runs(folder: Path) -> list[Record]:
     """The runs at any depth of `folder`, in the order of their names, numbers by value."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
-    marks = (results.JOB_FILE, results.FILE_NAME, "model.ckpt")
+    marks = (results.JOB_FILE, results.FILE_NAME, checkpoint.FILE_NAME)
     found = {path.parent for path in folder.rglob("*.*") if path.name in marks}
     if not found:
         raise InputError(f"{folder} holds no runs")
@@ -79,8 +80,8 @@ def _settings(folder: Path) -> tuple[dict[str, str], str]:
     if (folder / results.JOB_FILE).exists():
         stored = results.read(folder / results.JOB_FILE)
         job = results.Job(*(stored[name] for name in results.Job._fields))
-    elif (folder / "config.yaml").exists():
-        config = yaml.load((folder / "config.yaml").read_bytes(), _LOADER)
+    elif (folder / results.CONFIG_FILE).exists():
+        config = yaml.load((folder / results.CONFIG_FILE).read_bytes(), _LOADER)
         nodes = {group: config[group] for group in GROUPS if isinstance(config.get(group), dict)}
         job = results.Job(config, {group: likeliest(group, x) for group, x in nodes.items()})
     flat: dict[str, str] = {}

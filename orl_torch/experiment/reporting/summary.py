@@ -1,6 +1,5 @@
 """A folder of runs as two tables and a figure for each tag."""
 
-import csv
 import math
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from orl_torch.data.labels import shield
 from orl_torch.experiment.reporting import curves, series
 from orl_torch.experiment.reporting.pictures import any_script
 from orl_torch.experiment.reporting.runs import Record, read_runs, varied
-from orl_torch.files import atomic
+from orl_torch.files import atomic, csv_writer
 
 SUMMARY_FILE, DIFFERENCES_FILE, FIGURES = "summary.csv", "differences.csv", "figures"
 
@@ -68,10 +67,8 @@ def _write_table(path: Path, rows: Iterable[Iterable[Any]]) -> None:
         return shield(x) if isinstance(x, str) else None if x is None or not math.isfinite(x) else x
 
     cells = [list(map(cell, row)) for row in rows]
-    # The byte-order mark makes spreadsheets read UTF-8; plain ASCII is better without it.
-    encoding = "utf-8" if all(str(x).isascii() for row in cells for x in row) else "utf-8-sig"
-    with atomic(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(cells)
+    with csv_writer(path, (str(x) for row in cells for x in row)) as writer:
+        writer.writerows(cells)
 
 
 def _file_names(tags: Iterable[str]) -> dict[str, str]:

@@ -18,7 +18,7 @@ from orl_torch.experiment.studies.parts import Methods
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimate, Learned, estimate, learn
-from orl_torch.offline.api import Method
+from orl_torch.offline.api import INTERVALS, Method
 from orl_torch.offline.learners import Plugin
 from orl_torch.offline.task import check_plan_size, check_reward_range
 
@@ -39,7 +39,7 @@ class LogStudy(Study):
         )
         if methods.estimator is not None and settings.target is None:
             raise InputError("estimator has no effect without target=: the report shows them all")
-        check_choice("interval", settings.interval, ("asymptotic", "finite_sample"))
+        check_choice("interval", settings.interval, INTERVALS)
         check_reward_range(log, settings.reward_range)
         check_plan_size(log, self.horizon)
         self.labels = log.state_labels, log.action_labels

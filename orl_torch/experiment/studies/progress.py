@@ -16,7 +16,6 @@ from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.files import atomic
 from orl_torch.models import checkpoint
 
-CONFIG_NAME = "config.yaml"
 WORK_PER_SAVE = 20
 """Train at least this many times as long as a checkpoint takes before writing another."""
 
@@ -48,7 +47,7 @@ class Progress(Checkpoint):
         self.folder.mkdir(parents=True, exist_ok=True)
         if stored is not None and self.trainer_file.exists():
             return self.trainer_file
-        with atomic(self.folder / CONFIG_NAME) as scratch:
+        with atomic(self.folder / results.CONFIG_FILE) as scratch:
             scratch.write_text(yaml.safe_dump(self.config, sort_keys=False))
         self._save_model(fitting)
         self.tidy()
@@ -80,12 +79,12 @@ class Progress(Checkpoint):
         folder, advice = self.folder, "choose another hydra.run.dir"
         if (folder / results.FILE_NAME).exists():
             raise InputError(f"{folder} holds a finished run: {advice}")
-        if not (folder / CONFIG_NAME).exists():
+        if not (folder / results.CONFIG_FILE).exists():
             for name in (checkpoint.FILE_NAME, *results.OTHER_FILES):
                 if (folder / name).exists():
                     raise InputError(f"{folder} already holds a {name}: {advice}")
             return None
-        if not _agrees(yaml.safe_load((folder / CONFIG_NAME).read_text()), self.config):
+        if not _agrees(yaml.safe_load((folder / results.CONFIG_FILE).read_text()), self.config):
             raise InputError(f"{folder} holds a run with other settings: {advice}")
         if not (folder / checkpoint.FILE_NAME).exists():
             return None

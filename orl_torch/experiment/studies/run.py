@@ -115,9 +115,8 @@ class Run:
 
     @torch.no_grad()
     def _measure(self, model: TransitionModel, log: Log, board: Board) -> dict[str, float]:
-        torch.manual_seed(
-            self.settings.seed
-        )  # for a user's parts, whatever ran before a resumption
+        # For a user's parts, whatever ran before a resumption.
+        torch.manual_seed(self.settings.seed)
         values, episodes = {f"fit/{name}": x for name, x in model.summary().items()}, log.episodes
         measured, errors = self.study.measure(model, log, self._refit)
         board.trace(values | measured, episodes)

@@ -12,6 +12,7 @@ from orl_torch.experiment.studies.parts import Methods
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.mdp import MDP
 from orl_torch.offline import Estimate, estimate, learn
+from orl_torch.offline.api import INTERVALS
 from orl_torch.offline.learners import Plugin
 from orl_torch.offline.task import check_reward_range
 from orl_torch.planning import evaluate, plan
@@ -23,7 +24,7 @@ class Valuation:
     def __init__(
         self, true: MDP, behavior: Tensor, log: Log, settings: Settings, methods: Methods
     ) -> None:
-        check_choice("interval", settings.interval, ("asymptotic", "finite_sample"))
+        check_choice("interval", settings.interval, INTERVALS)
         check_reward_range(log, settings.reward_range)
         self.true, self.learner = true, methods.learner
         self.policy: Tensor | None = None

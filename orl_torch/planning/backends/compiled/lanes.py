@@ -78,7 +78,7 @@ def _lanewise(function: Any, emit: Any, arity: int, gives: type[Wide] = Lanes) -
         return emit(builder, *(spread(builder, x, signature.return_type.width) for x in args))
 
     forms: dict[int, tuple[Any, list[Any]]] = {
-        1: (lambda a: result(a), [(Lanes,), (Flags,)]),
+        1: (lambda a: result(a), [(Lanes,)]),
         2: (lambda a, b: result(a, b), [(Wide, Wide), (Lanes, types.Float), (types.Float, Lanes)]),
         3: (lambda a, b, c: result(a, b, c), [(Flags, types.Any, types.Any)]),
     }
@@ -120,7 +120,6 @@ for _name, _symbol in {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "ne": "!="}
     _lanewise(getattr(operator, _name), _comparison(_symbol), 2, Flags)
 _lanewise(operator.and_, ir.IRBuilder.and_, 2, Flags)
 _lanewise(operator.or_, ir.IRBuilder.or_, 2, Flags)
-_lanewise(operator.invert, ir.IRBuilder.not_, 1, Flags)
 
 where = _lanewise(lambda: None, ir.IRBuilder.select, 3)
 log, fabs, rint = map(_function, ("log", "fabs", "rint"))
