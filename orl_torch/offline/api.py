@@ -12,7 +12,7 @@ from orl_torch.models import TransitionModel
 from orl_torch.offline import selection, wording
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
-from orl_torch.offline.estimators.base import Inflation, summarised
+from orl_torch.offline.estimators.base import Inflation, gain_over, summarised
 from orl_torch.offline.estimators.finite_sample import proved
 from orl_torch.offline.estimators.logged import logged_value
 from orl_torch.offline.estimators.residuals import Residuals
@@ -23,7 +23,6 @@ from orl_torch.offline.learners.base import extended
 from orl_torch.offline.learners.constant import Constant
 from orl_torch.offline.learners.custom import Custom
 from orl_torch.offline.learners.model import InModel
-from orl_torch.offline.scores import Scored
 from orl_torch.offline.task import checked_policy, checked_tasks, widened
 
 Method = str | Learner | Callable[[Log], TransitionModel]
@@ -125,7 +124,7 @@ def _learn(
     inflation = Inflation.of(scored)
     new = summarised(fit, scored, inflation.learned, policy, 0.025 / choice.tried)
     old = summarised(fit, logged, 1.0, today.policy)
-    gain = _gain(fit, new, old, scored.minus(logged), 0.05 / choice.tried)
+    gain = gain_over(fit, new, old, scored.minus(logged), 0.05 / choice.tried)
     if interval == "finite_sample":
         new, old = proved(fit, (new, policy), (old, today.policy))
         lower, upper = new.lower - old.upper, new.upper - old.lower
@@ -143,20 +142,6 @@ def _judged(fit: CrossFit, learned: Candidate, judge: Estimator, interval: str) 
     scored = judge.score(Residuals(fit, learned))
     found = summarised(fit, scored, Inflation.of(scored).learned, learned.policy)
     return proved(fit, (found, learned.policy))[0] if interval == "finite_sample" else found
-
-
-def _gain(fit: CrossFit, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:
-    """The paired difference, within what the rewards allow."""
-    lower, upper = new.lower, new.upper
-    if new.kind != "none":
-        lower, upper = gap.interval(1 - risk, Inflation.of(gap).gain)
-    if new.kind != "none" and fit.task.has_known_range:
-        least, most = fit.range[:, 0].tolist()
-        lower, upper = (min(max(x, least - old.upper), most - old.lower) for x in (lower, upper))
-    value = new.value - old.value
-    rounding = abs(value) <= 1e-12 * float(fit.range.abs().max())
-    value = min(max(0.0 if rounding else value, lower), upper)
-    return replace(new, value=value, lower=lower, upper=upper, support=None, one_sided=True)
 
 
 def _detailed(fit: CrossFit, learned: Learned, candidate: Candidate) -> Learned:

@@ -10,6 +10,8 @@ from orl_torch.data.counts import outcome_weights
 from orl_torch.data.log import episode_order
 from orl_torch.offline.behavior import fitted_chance
 
+LARGEST = 1e100
+"""Of an importance weight, which must not overflow."""
 FOLDS = 5
 MIN_EPISODES = 2 * FOLDS
 """With fewer independent ones, no interval is given."""

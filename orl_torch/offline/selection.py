@@ -47,11 +47,15 @@ def best(fit: CrossFit, plan: Choice) -> Choice:
         if candidate.policy.equal(plan.candidate.policy):
             continue
         rival, tried = scored_choice(fit, candidate, name), tried + 1
-        # What the plan's unseen pairs might pay is no evidence for it.
-        gap = rival.scored.minus(plan.scored._replace(above=0.0))
-        if (bound := gap.interval(CONVINCED, Inflation.of(gap).learned)[0]) > lead:
+        if (bound := least_lead(rival.scored, plan.scored)) > lead:
             choice, lead = rival, bound
     return plan if choice is plan else choice._replace(tried=tried)
+
+
+def least_lead(rival: Scored, plan: Scored) -> float:
+    """A lower bound on how much more the rival is worth."""
+    gap = rival.minus(plan._replace(above=0.0))  # what unseen pairs might pay is no evidence
+    return gap.interval(CONVINCED, Inflation.of(gap).learned)[0]
 
 
 def _rivals(fit: CrossFit) -> Iterator[tuple[str, Candidate]]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from orl_torch.data import Log
 from orl_torch.offline import wording
 from orl_torch.offline.crossfit import CrossFit, prepare
+from orl_torch.offline.estimators.held_out import Fitted
 from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate
 from orl_torch.offline.scores import Scored
@@ -91,6 +93,12 @@ def summarised(
     policy: torch.Tensor | None = None,
     risk: float = 0.025,
 ) -> Estimate:
+    """As `bounded`, with the table's support for `policy`."""
+    found = bounded(fit, scored, inflation, risk)
+    return found if policy is None else replace(found, support=support(fit, policy))
+
+
+def bounded(fit: Fitted, scored: Scored, inflation: float, risk: float = 0.025) -> Estimate:
     """The value and the ends that each fail with chance `risk`, within what the rewards allow."""
     few, value = fit.episodes.too_few, scored.value
     lower, upper = (-math.inf, math.inf) if few else scored.interval(1 - risk, inflation)
@@ -105,9 +113,23 @@ def summarised(
         lower,
         upper,
         "none" if few else "asymptotic",
-        None if policy is None else support(fit, policy),
+        None,
         scored.estimator,
         wording.assumption(scored, fit.episodes.log),
         wording.finding(fit.diagnosis),
         scored.effective_size,
     )
+
+
+def gain_over(fit: Fitted, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:
+    """The paired difference, within what the rewards allow."""
+    lower, upper = new.lower, new.upper
+    if new.kind != "none":
+        lower, upper = gap.interval(1 - risk, Inflation.of(gap).gain)
+    if new.kind != "none" and fit.task.has_known_range:
+        least, most = fit.range[:, 0].tolist()
+        lower, upper = (min(max(x, least - old.upper), most - old.lower) for x in (lower, upper))
+    value = new.value - old.value
+    rounding = abs(value) <= 1e-12 * float(fit.range.abs().max())
+    value = min(max(0.0 if rounding else value, lower), upper)
+    return replace(new, value=value, lower=lower, upper=upper, support=None, one_sided=True)

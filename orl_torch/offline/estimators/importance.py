@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from orl_torch.offline.estimators.base import CrossFitted, unless_dead
-from orl_torch.offline.estimators.residuals import Residuals
+from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.estimators.weights import normalised, products
 from orl_torch.offline.scores import Scored
 
@@ -17,17 +17,19 @@ class ImportanceSampling(CrossFitted):
 
     name = "is"
 
-    def score(self, found: Residuals) -> Scored:
+    def score(self, found: HeldOut) -> Scored:
         fit = found.fit
         raw = products(fit.episodes, found.ratio, fit.task.horizon)
         size = normalised(found, raw).effective_size
         # No row speaks for an unsupported visit, or for anything after it.
         least, most = fit.range[:, :-1]
-        doubt = float(found.unsupported.sum((1, 2)) @ (most.clamp(min=0) - least.clamp(max=0)))
+        doubt = float(found.leaving @ (most.clamp(min=0) - least.clamp(max=0)))
         scored = Scored(self._scores(found, raw), fit.episodes.group, self.name, size)
         return unless_dead(scored.widened(*(max(doubt, x) for x in found.slack(scored.value))))
 
-    def _scores(self, found: Residuals, raw: Tensor) -> Tensor:
-        episodes, whole = found.fit.episodes, found.fit.whole
-        discounted = whole.paid * whole.task.discount ** episodes.step.double()
+    def _scores(self, found: HeldOut, raw: Tensor) -> Tensor:
+        episodes, task = found.fit.episodes, found.fit.task
+        discounted = (
+            task.paid(episodes.log, episodes.step) * task.discount ** episodes.step.double()
+        )
         return episodes.episode.bincount(raw * discounted)

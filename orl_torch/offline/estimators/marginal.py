@@ -2,7 +2,7 @@
 
 from orl_torch.offline.estimators.base import CrossFitted
 from orl_torch.offline.estimators.residuals import Residuals
-from orl_torch.offline.estimators.weights import doubly_robust, marginals, normalised
+from orl_torch.offline.estimators.weights import doubly_robust, normalised
 from orl_torch.offline.scores import Scored
 
 
@@ -15,6 +15,6 @@ class MarginalDoublyRobust(CrossFitted):
 
     def score(self, found: Residuals) -> Scored:
         if found.pooled is None:
-            return doubly_robust(found, normalised(found, marginals(found)), "marginal_dr")
+            return doubly_robust(found, normalised(found, found.marginals), "marginal_dr")
         scored = found.pooled.scored(found.visits, found.unsupported)
         return scored.widened(*found.slack(scored.value))

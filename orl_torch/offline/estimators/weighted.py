@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.estimators.importance import ImportanceSampling
-from orl_torch.offline.estimators.residuals import Residuals
 
 
 class WeightedImportanceSampling(ImportanceSampling):
@@ -15,9 +15,10 @@ class WeightedImportanceSampling(ImportanceSampling):
 
     name = "wis"
 
-    def _scores(self, found: Residuals, raw: Tensor) -> Tensor:
+    def _scores(self, found: HeldOut, raw: Tensor) -> Tensor:
         """The estimate plus each episode's influence on it."""
-        episodes, task, paid = found.fit.episodes, found.fit.task, found.fit.whole.paid
+        episodes, task = found.fit.episodes, found.fit.task
+        paid = task.paid(episodes.log, episodes.step)
         step, ended = episodes.step.clamp(max=task.horizon - 1), raw * episodes.log.terminated
         going, over, earned = (step.bincount(x, task.horizon) for x in (raw, ended, raw * paid))
         total = (going + over.cumsum(0) - over).clamp(min=1e-300)

@@ -1,18 +1,15 @@
 """Importance weights for each row, from the full product of ratios down to a marginal one."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.offline.episodes import Episodes
-from orl_torch.offline.estimators.residuals import Residuals
+from orl_torch.offline.episodes import LARGEST, Episodes
+from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.scores import RARE_OUTCOME, Scored
-
-LARGEST = 1e100
 
 
 class Weights(NamedTuple):
@@ -37,36 +34,15 @@ def products(episodes: Episodes, ratio: Tensor, horizon: int) -> Tensor:
     return raw
 
 
-def marginals(found: Residuals) -> Tensor:
-    """The ratio times d_policy(s) / d_logger(s) at its step [N], by a forward recursion.
-
-    The weight that arrives in a state is shared among the rows there. If the folds' policies
-    differ, each fold has its own recursion.
-    """
-    fit, episodes, log = found.fit, found.fit.episodes, found.fit.episodes.log
-    block = torch.zeros_like(log.state)
-    for k, fold in enumerate([] if found.candidate.fixed else fit.folds):
-        block[fold.rows] = k * episodes.states
-    here, there, size = block + log.state, block + log.next_state.clamp(min=0), len(fit.folds)
-    raw, steps = found.ratio * episodes.first, episodes.by_step[: fit.task.horizon]
-    for before, rows in pairwise(steps):
-        arrived = there[before].bincount(
-            (raw[before] * episodes.reach[before]), size * episodes.states
-        )
-        shared = arrived[here[rows]] / here[rows].bincount()[here[rows]]
-        raw[rows] = (shared * found.ratio[rows]).clamp(max=LARGEST)
-    return raw
-
-
-def windows(found: Residuals, marginal: Tensor) -> Iterator[Tensor]:
-    """For k = 1, 2, ..., the `marginal` weight k - 1 steps back, times the ratios since [N]."""
-    episodes, raw = found.fit.episodes, marginal
+def windows(found: HeldOut) -> Iterator[Tensor]:
+    """For k = 1, 2, ..., the marginal weight k - 1 steps back, times the ratios since [N]."""
+    episodes, raw = found.fit.episodes, found.marginals
     for _ in range(min(found.fit.task.horizon, len(episodes.by_step))):
         yield raw
         raw = torch.where(episodes.first, raw, raw.roll(1) * episodes.carry * found.ratio)
 
 
-def normalised(found: Residuals, raw: Tensor) -> Weights:
+def normalised(found: HeldOut, raw: Tensor) -> Weights:
     """Self-normalise each step, so that mass leaves only by ending or by losing support."""
     episodes, task = found.fit.episodes, found.fit.task
     step = episodes.step.clamp(max=task.horizon)
@@ -74,8 +50,7 @@ def normalised(found: Residuals, raw: Tensor) -> Weights:
     def by_step(values: Tensor) -> Tensor:
         return step.bincount(values, task.horizon + 1)[:-1]
 
-    total, visits = by_step(raw), found.visits.sum((1, 2))
-    kept = (1 - found.unsupported.sum((1, 2)) / visits).nan_to_num(1).clamp(min=0)
+    total, kept = by_step(raw), found.kept
     going = (by_step(raw * ~episodes.log.terminated) / total).nan_to_num(0)
     mass = task.powers * kept * pad((kept * going)[:-1], (1, 0), value=1).cumprod(0)
     rows = raw * pad((mass / total).nan_to_num(0, 0), (0, 1))[step]
@@ -85,7 +60,7 @@ def normalised(found: Residuals, raw: Tensor) -> Weights:
 
 
 def doubly_robust(
-    found: Residuals, weights: Weights, name: str, error: Tensor | None = None
+    found: HeldOut, weights: Weights, name: str, error: Tensor | None = None
 ) -> Scored:
     """V(s_0) + the sum of each row's weight times its Bellman residual."""
     fit, episodes = found.fit, found.fit.episodes
@@ -94,6 +69,6 @@ def doubly_robust(
     low, high = fit.task.reward_range or (0.0, 0.0)
     stake = max(float(error.abs().max()), high - low)
     floor = RARE_OUTCOME * stake / weights.effective_size
-    doubt = float(weights.lost @ (stake + found.q.amax((1, 2)) - found.q.amin((1, 2))))
+    doubt = float(weights.lost @ (stake + found.spread))
     scored = Scored(scores, episodes.group, name, weights.effective_size, floor, doubt, doubt)
     return scored.widened(*found.slack(scored.value))
