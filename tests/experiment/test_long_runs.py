@@ -136,3 +136,14 @@ def test_the_slurm_config_composes(command, capfd):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     command("launcher=slurm", "hydra.launcher.partition=short", "--cfg=hydra")
     assert "SlurmLauncher" in capfd.readouterr().out
+
+
+def test_a_run_removes_no_checkpoint_but_its_own(results):
+    Path("out").mkdir()
+    Path("out/fit-7.ckpt").write_text("mine")
+    results("episodes=20", "brackets=false")
+    assert Path("out/fit-7.ckpt").read_text() == "mine"
+    Path("other").mkdir()
+    Path("other/fit-20.ckpt").write_text("mine")
+    with pytest.raises(SystemExit, match="already holds a fit-20"):
+        results("episodes=20", "brackets=false", folder="other")

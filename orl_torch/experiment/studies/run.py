@@ -43,7 +43,7 @@ class Run:
         fitted = {k: x for k, x in vars(study.log).items() if k not in ("propensity", "group")}
         inputs = [*fitted.values(), *blank.buffers()]
         self.progress = Progress(
-            folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)]
+            folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)], self.sizes
         )
 
     def __call__(self, job: results.Job) -> dict[str, float]:
