@@ -22,6 +22,7 @@ rewards: null        # a table of tasks: [task], [step], state, action, reward
 features: null       # a table for model=neural or anchor: state, [action], numeric columns
 encoding: null       # of text files; detected if null
 target: null         # a policy to value: [task], [step], state, action, [probability];
+                     # or a function such as my_file.rule, a run's folder or a column of the log;
                      # with env=, also optimal, behavior or uniform
 interval: asymptotic # or finite_sample
 reward_range: null   # [lowest, highest] for one step, if known
@@ -44,9 +45,11 @@ columns:             # the file's own column names
   episode: null
   step: null
   state: null
+  observation: null  # in place of a state: measurements, as [age,weight,smoker]
   action: null
   reward: null
   next_state: null
+  next_observation: null
   terminated: null
   truncated: null
   propensity: null   # the chance that the logger gave to the action that it took
@@ -95,6 +98,7 @@ hydra:
 
         orl env=icu_sepsis episodes=10000 horizon=50     a known MDP: measure the errors
         orl log=visits.csv columns.state=stage           your own log: write policy.csv
+        orl log=visits.csv 'columns.observation=[age,bmi]'   the same from raw measurements
         orl --multirun seed=0,1,2 episodes=100,1000      a sweep, with summary.csv and figures
         orl experiment=estimators                        a ready sweep
 

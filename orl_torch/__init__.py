@@ -49,6 +49,7 @@ from orl_torch.models import (
     load,
     save,
 )
+from orl_torch.models.observed import ObservationModel
 from orl_torch.offline import (
     Estimate,
     Estimator,
@@ -68,6 +69,7 @@ from orl_torch.planning import (
     occupancy,
     plan,
 )
+from orl_torch.policies import Policy, load_policy, save_policy
 
 __all__ = [
     "MDP",
@@ -85,6 +87,8 @@ __all__ = [
     "Log",
     "LowRankKernel",
     "Multiplicative",
+    "ObservationModel",
+    "Policy",
     "ScaledKernel",
     "Solution",
     "SparseKernel",
@@ -106,6 +110,7 @@ __all__ = [
     "learn",
     "learners",
     "load",
+    "load_policy",
     "local_uniform_error",
     "occupancy",
     "plan",
@@ -122,6 +127,7 @@ __all__ = [
     "sample_counts",
     "sample_pairs",
     "save",
+    "save_policy",
     "suboptimality",
     "task_agnostic_gap",
     "theory",

@@ -1,1 +1,2 @@
-_target_: null  # with log=, cautious, or plugin in any model but the pooled table; with env=, none
+_target_: null  # with log=, cautious, or plugin in any model but the pooled table; with env=, none.
+                # With observations, blend

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.data.log import NO_STATE, Log
+from orl_torch.data.log import Log
+from orl_torch.data.relabelling import NO_STATE
 from orl_torch.kernels.axes import ravel
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,14 +14,23 @@ from orl_torch.checks import (
     as_indices,
     check_choice,
     check_entries,
-    first_true,
     refuse,
 )
-from orl_torch.data.labels import Labels, as_labels, positions
-from orl_torch.data.spellings import lookalikes
+from orl_torch.data.labels import Labels, as_labels
+from orl_torch.data.observations import Observations
+from orl_torch.data.relabelling import NO_STATE, reindex, stacked, united
 
-NO_STATE = -1
-"""The next state of a row that ended, or was cut short, without showing one."""
+
+class Headers(NamedTuple):
+    """What a source called its columns, so that new rows can be read alike.
+
+    `step` is given only if it counts each episode's steps, from `first_step`.
+    """
+
+    state: tuple[str, ...] = ("state",)
+    step: str | None = "step"
+    first_step: int = 0
+    target: str | None = None
 
 
 class Log:
@@ -37,8 +46,11 @@ class Log:
         state_labels, action_labels: names or a count; by default the indices seen.
         propensity: the chance, in (0, 1], that the logger gave to the action that it took.
         group: any whole numbers; episodes with the same one, such as one person's, are dependent.
+        observations: what was measured, as a DataFrame, a dictionary of columns or an array [S, d].
+            `state` and `next_state` then index its rows, and no two need be alike.
+        target: the action that another policy would take in each row, for `estimate`.
 
-    `reading` holds what `read_log` has to say about its source.
+    `reading` holds what `read_log` has to say about its source, and `headers` its column names.
     """
 
     def __init__(
@@ -55,8 +67,15 @@ class Log:
         action_labels: Any = None,
         propensity: Any = None,
         group: Any = None,
+        observations: Any = None,
+        target: Any = None,
     ) -> None:
         self.reading: dict[str, str] = {}
+        self.headers = Headers()
+        if observations is not None and not isinstance(observations, Observations):
+            observations = Observations.of(observations)
+        self.observations: Observations | None = observations
+        state_labels = state_labels if observations is None else len(observations)
         self.state = as_indices("state", state)
         if self.state.ndim != 1 or len(self.state) == 0:
             raise InputError(f"state must be a non-empty vector, not {list(self.state.shape)}")
@@ -72,7 +91,11 @@ class Log:
         steps = row_numbers(self.episode) if step is None else as_indices("step", step)
         self.step = self._column("step", steps)
         self.state_labels = _labels("state", state_labels, self.state, next_state=self.next_state)
-        self.action_labels = _labels("action", action_labels, self.action)
+        self.target = (
+            None if target is None else self._column("target", as_indices("target", target))
+        )
+        given = {} if self.target is None else {"target": self.target}
+        self.action_labels = _labels("action", action_labels, self.action, **given)
         unexplained = (self.next_state == NO_STATE) & ~(self.terminated | self.truncated)
         refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
         self.propensity = None if propensity is None else self._propensity(propensity)
@@ -87,28 +110,41 @@ class Log:
         check_choice("spellings", spellings or "keep", ("merge", "keep"))
         if not logs or not all(isinstance(log, Log) for log in logs):
             raise InputError("concat needs a list of at least one Log")
-        states, moved_states = _united("state", [log.state_labels for log in logs], spellings)
-        actions, moved_actions = _united("action", [log.action_labels for log in logs], spellings)
+        observations = [log.observations for log in logs if log.observations is not None]
+        if 0 < len(observations) < len(logs):
+            raise InputError("only some of the logs have observations")
+        each = [log.state_labels for log in logs]
+        states, moved_states = stacked(each) if observations else united("state", each, spellings)
+        actions, moved_actions = united("action", [log.action_labels for log in logs], spellings)
         parts, before = [], 0
         for log, to_state, to_action in zip(logs, moved_states, moved_actions, strict=True):
             own = {k: x for k, x in vars(log.to("cpu")).items() if isinstance(x, Tensor)}
             own |= {name: to_state[own[name]] for name in ("state", "next_state")}
-            own |= {"action": to_action[own["action"]], "episode": before + log.episode_index.cpu()}
+            own |= {name: to_action[own[name]] for name in own.keys() & {"action", "target"}}
+            own["episode"] = before + log.episode_index.cpu()
             parts.append(own)
             before += log.episodes
             if odd := own.keys() ^ parts[0].keys():
                 raise InputError(f"only some of the logs have a {min(odd)}")
         columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        return cls(**columns, state_labels=states, action_labels=actions).to(logs[0].state.device)
+        measured = Observations.concat(observations) if observations else None
+        whole = cls(**columns, state_labels=states, action_labels=actions, observations=measured)
+        whole.headers = logs[0].headers
+        return whole.to(logs[0].state.device)
 
     def __len__(self) -> int:
         return len(self.state)
 
     def __repr__(self) -> str:
-        return (
-            f"Log({len(self):,} rows, {self.episodes:,} episodes, "
-            f"{len(self.state_labels):,} states, {len(self.action_labels):,} actions)"
-        )
+        return f"Log({len(self):,} rows, {self.episodes:,} episodes, {self.sizes})"
+
+    @property
+    def sizes(self) -> str:
+        """How many states, or observation columns, and actions it has, in words."""
+        states = f"{len(self.state_labels):,} states"
+        if self.observations is not None:
+            states = f"{len(self.observations.columns):,} observation columns"
+        return f"{states}, {len(self.action_labels):,} actions"
 
     @property
     def episode_index(self) -> Tensor:
@@ -154,8 +190,23 @@ class Log:
         return (order % count).to(group.device)[group]
 
     def select(self, rows: Tensor) -> "Log":
-        """The log of `rows`, a mask or indices, with the same labels."""
-        return self._map(lambda column: column[rows])
+        """The log of `rows`, a mask or indices, with the same labels.
+
+        Of any observations it keeps only those of its own rows.
+        """
+        other = self._map(lambda column: column[rows])
+        if self.observations is not None:
+            both = torch.stack([other.state, other.next_state])
+            kept, moved = both.unique(return_inverse=True)
+            other.state, other.next_state = moved - int((kept == NO_STATE).sum())
+            other.observations = self.observations.select(kept[kept != NO_STATE].cpu())
+            other.state_labels = range(len(other.observations))
+        return other
+
+    def require_states(self, needer: str) -> None:
+        """Refuse a log of observations where only a table will do."""
+        if self.observations is not None:
+            raise InputError(f"{needer} needs a log of states, and this one has observations")
 
     def to(self, device: torch.device | str) -> "Log":
         """The log on another device."""
@@ -170,9 +221,11 @@ class Log:
         """The same rows as indices into other labels, matched by name."""
         other = copy.copy(self)
         other.state_labels, other.action_labels = states, actions
-        other.state = _reindex("state", self.state, self.state_labels, states)
-        other.next_state = _reindex("state", self.next_state, self.state_labels, states)
-        other.action = _reindex("action", self.action, self.action_labels, actions)
+        other.state = reindex("state", self.state, self.state_labels, states)
+        other.next_state = reindex("state", self.next_state, self.state_labels, states)
+        other.action = reindex("action", self.action, self.action_labels, actions)
+        if self.target is not None:
+            other.target = reindex("action", self.target, self.action_labels, actions)
         return other
 
     def _map(self, convert: Callable[[Tensor], Tensor]) -> "Log":
@@ -232,36 +285,3 @@ def _labels(name: str, given: Any, column: Tensor, **others: Tensor) -> Labels:
     for label, indices in columns.items():
         refuse(indices >= len(labels), label, f"is not one of {len(labels)} {name}s", indices)
     return labels
-
-
-def _united(name: str, each: list[Labels], spellings: str | None) -> tuple[Labels, list[Tensor]]:
-    """All the labels, and where each log's stand among them, with `NO_STATE` last."""
-    names = list(dict.fromkeys(str(label) for labels in each for label in labels))
-    alike = {names[later]: names[first] for later, first in lookalikes(names).items()}
-    apart = [set(map(str, labels)) for labels in each] if alike else []
-    for later, first in alike.items():
-        if spellings is None and not any({later, first} <= own for own in apart):
-            raise InputError(
-                f"{name} {later!r} may mean {first!r}: pass spellings='merge' or spellings='keep'"
-            )
-    merged = alike if spellings == "merge" else {}
-    united: Labels = tuple(label for label in names if label not in merged)
-    if all(isinstance(labels, range) for labels in each):
-        united = range(len(names))
-    places = (positions((merged.get(str(x), x) for x in labels), united) for labels in each)
-    return united, [torch.cat([own, torch.tensor([NO_STATE])]) for own in places]
-
-
-def _reindex(name: str, column: Tensor, old: Labels, new: Labels) -> Tensor:
-    if old == new:
-        return column
-    if isinstance(old, range):  # without names of its own, a log indexes the new labels
-        moved, unknown = column, column >= len(new)
-    else:
-        target = positions(old, new).to(column.device)
-        moved = torch.where(column == NO_STATE, column, target[column])
-        unknown = (moved < 0) & (column != NO_STATE)
-    if (row := first_true(unknown)) is not None:
-        label = old[int(column[row[0]])]
-        raise InputError(f"log row {row[0]}: {name} {label!r} is not one of {len(new)} {name}s")
-    return moved

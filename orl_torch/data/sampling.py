@@ -13,7 +13,8 @@ from orl_torch.checks import (
     refuse,
     sum_tolerance,
 )
-from orl_torch.data.log import NO_STATE, Log
+from orl_torch.data.log import Log
+from orl_torch.data.relabelling import NO_STATE
 from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.categorical import DenseCategorical
 from orl_torch.mdp import MDP

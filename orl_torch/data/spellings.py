@@ -1,11 +1,15 @@
 """The ways in which people write numbers and the same label."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 
 NOT_AVAILABLE = ("na", "n/a", "nan", "null", "#n/a", "<na>")
 """What programs write for a missing value, in lower case."""
+NO_MEASUREMENT = (*NOT_AVAILABLE, "none", "missing", "unknown", "?", "-", "--", ".")
+"""And what people write, where a number should be."""
+TRUTHS = {"false": 0.0, "true": 1.0}
 
 _POINT_ZERO = re.compile(r"(?<![^|])(-?\d+)\.0+(?![^|])")
 _EXPONENT = re.compile(r"(?<![^|\n])-?\d\.\d{6,}e[+-]\d\d(?![^|\n])")
@@ -20,6 +24,21 @@ def number(text: str, decimal: str) -> float | None:
     if found is None or not (found[2] or found[3]):
         return None
     return float(f"{found[1]}{re.sub(groups, '', found[2])}.{found[3] or 0}{found[4] or ''}")
+
+
+def measurement(text: str) -> float | None:
+    """`text` as a number, or NaN if it stands for none; None if it is something else."""
+    if (word := text.lower()) in ("", *NO_MEASUREMENT, *TRUTHS):
+        return TRUTHS.get(word, math.nan)
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def header_key(name: str) -> str:
+    """A column name without the differences of case and spacing that people do not mean."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def without_exponents(labels: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Benchmark MDPs. Each function returns an `Environment`."""
+"""Benchmark MDPs. Each function returns an `Environment`, or `inventory` a `Simulator`."""
 
 from orl_torch.envs.anchored import anchor_mdp
 from orl_torch.envs.environment import Environment, logging_policy
@@ -9,11 +9,14 @@ from orl_torch.envs.npz import from_npz
 from orl_torch.envs.random import random_mdp
 from orl_torch.envs.river import riverswim
 from orl_torch.envs.sepsis import icu_sepsis
+from orl_torch.envs.simulator import Simulator
+from orl_torch.envs.stock import inventory
 from orl_torch.envs.table import from_table
 from orl_torch.envs.two_states import two_state
 
 __all__ = [
     "Environment",
+    "Simulator",
     "anchor_mdp",
     "from_npz",
     "from_table",
@@ -23,6 +26,7 @@ __all__ = [
     "hard_per_step",
     "hard_stationary",
     "icu_sepsis",
+    "inventory",
     "logging_policy",
     "random_mdp",
     "riverswim",

@@ -17,6 +17,13 @@ def shipped(group: str) -> dict[str, dict[str, Any]]:
     return {name: node for name, node in nodes.items() if "defaults" not in node}
 
 
+@cache
+def defaults() -> dict[str, Any]:
+    """The settings of conf/config.yaml."""
+    found: dict[str, Any] = yaml.safe_load((files("orl_torch.conf") / "config.yaml").read_bytes())
+    return found
+
+
 def likeliest(group: str, node: dict[str, Any]) -> str:
     """The choice with the target of `node` and most of its keys; or else that target."""
     target = node.get("_target_")

@@ -5,15 +5,20 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from orl_torch.checks import InputError, check_count, check_size
+from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import Labels, Log, Transitions
 from orl_torch.kernels import LowRankKernel
 from orl_torch.models.base import TransitionModel
 from orl_torch.models.encoders import FixedWeights, LearnedWeights
+from orl_torch.models.modes import evaluating
 from orl_torch.models.simplex import Simplex
 
 EM_TOLERANCE = 1e-9
 """EM stops when a round gains less than this, in nats a transition."""
+
+SHRINKAGES = torch.tensor([0, 4, 16, 64, 256], dtype=torch.float64)
+TOLERATED = 2.0
+"""In nats of held-out likelihood. Among those so near the best, the most cautious is taken."""
 
 _EM_WORK, _EM_ROUNDS = 2e9, (50, 2000)
 _CHUNK_NUMBERS = 2**21
@@ -28,7 +33,13 @@ class AnchorModel(TransitionModel):
         states, actions: counts or labels. If omitted, the actions are those of the weights, of
             `action_features` or of the first log.
         state_features, action_features: a module's inputs, one row each; one-hot if omitted.
+
+    Attributes:
+        shrinkage: k. A pair of n rows keeps n / (n + k) of its weights, and takes the rest from its
+            state's logged mix of actions. It is 0 until `shrink` chooses it.
     """
+
+    shrinkage = 0.0
 
     def __init__(
         self,
@@ -61,7 +72,7 @@ class AnchorModel(TransitionModel):
         return min(max(int(_EM_WORK / work), _EM_ROUNDS[0]), _EM_ROUNDS[1])
 
     def reset_parameters(self, logits: bool) -> None:
-        self._actions_known = True
+        self._actions_known, self.shrinkage = True, 0.0
         self.encoder.set_sizes(self.states, self.actions)
         anchors, outcomes = self.encoder.anchors(), self._outcomes()
         check_size("the anchor rows", anchors=anchors, states=outcomes)
@@ -85,18 +96,57 @@ class AnchorModel(TransitionModel):
             before = nll
         return self
 
+    @torch.no_grad()
+    def shrink(self, training: Transitions, held_out: Transitions) -> None:
+        """Choose `shrinkage` by the likelihood of `held_out`, given the rows of `training`.
+
+        A network invents effects for the actions that a state never saw, and a plan seeks them out.
+        """
+        visits, totals = self.statistics.like.new_zeros(self.states, self.actions), 0 * SHRINKAGES
+        visits.index_put_((training.state, training.action), training.times, accumulate=True)
+        for batch in held_out.split(max(1, _CHUNK_NUMBERS // (64 * self.actions))):
+            with evaluating(self):
+                weights, rows = self._all_actions(batch.state), visits[batch.state]
+            for i, k in enumerate(SHRINKAGES.tolist()):
+                own = _shrunk(weights, rows, k)[torch.arange(len(rows)), batch.action]
+                totals[i] += float(batch.times @ self._mixed(own, batch).log())
+        self.shrinkage = float(SHRINKAGES[totals >= totals.max() - TOLERATED].max())
+
     def probability(self, batch: Transitions) -> Tensor:
-        columns = self._columns()
-        chances = columns[batch.outcome.clamp(max=len(columns) - 1)]
-        mixed = (self.encoder(batch.state, batch.action) * chances).sum(-1)
-        return torch.where(batch.outcome < len(columns), mixed, 0)
+        if not self.shrinkage:
+            return self._mixed(self.encoder(batch.state, batch.action), batch)
+        states, place = batch.state.unique(return_inverse=True)
+        weights = _shrunk(self._all_actions(states), self.visit_counts()[states], self.shrinkage)
+        return self._mixed(weights[place, batch.action], batch)
 
     def kernel(self, horizon: int | None = None) -> LowRankKernel:
         """The low-rank kernel. Terminal states have empty rows."""
         weights, terminal = self.encoder.table(), self.counts.terminal
+        weights = (
+            _shrunk(weights, self.visit_counts(), self.shrinkage) if self.shrinkage else weights
+        )
         if terminal.any():
             weights = weights.masked_fill(terminal.view(-1, 1, 1), 0)
         return LowRankKernel(weights, self.rows)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | ({"shrinkage": self.shrinkage} if self.shrinkage else {})
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self.shrinkage = check_range("shrinkage", state.get("shrinkage", 0), 0)
+
+    def _mixed(self, weights: Tensor, batch: Transitions) -> Tensor:
+        """The chance [N] of each outcome, given its pair's `weights` [N, K]."""
+        columns = self._columns()
+        mixed = (weights * columns[batch.outcome.clamp(max=len(columns) - 1)]).sum(-1)
+        return torch.where(batch.outcome < len(columns), mixed, 0)
+
+    def _all_actions(self, states: Tensor) -> Tensor:
+        """The weights [n, A, K] of `states` [n]."""
+        every = torch.arange(self.actions, device=states.device).repeat(len(states))
+        weights: Tensor = self.encoder(states.repeat_interleave(self.actions), every)
+        return weights.view(len(states), self.actions, -1)
 
     def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
         states, actions = super()._labels_for(log)
@@ -125,3 +175,11 @@ class AnchorModel(TransitionModel):
         totals = counts.sum(0)
         columns.copy_(torch.where(totals > 0, counts.div_(totals), columns))
         return nll
+
+
+def _shrunk(weights: Tensor, visits: Tensor, k: float) -> Tensor:
+    """`weights` [n, A, K], given their pairs' `visits` [n, A]. A state with none is left alone."""
+    visits = visits.to(weights).unsqueeze(-1)
+    rows = visits.sum(1, keepdim=True)
+    usual = (weights * visits).sum(1, keepdim=True) / rows.clamp(min=1)
+    return weights.lerp(usual, k / (visits + k).clamp(min=1) * (rows > 0))

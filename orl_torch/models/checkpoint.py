@@ -16,7 +16,8 @@ from orl_torch.models.encoders import FixedWeights
 from orl_torch.models.mlp import MLP
 from orl_torch.models.tabular import TabularModel
 
-FORMAT = 1
+FORMATS = (1, 2)
+"""The second adds an anchor model's shrinkage. A model without one is stored in the first."""
 FILE_NAME = "model.ckpt"
 
 
@@ -28,7 +29,8 @@ def save(
     The file is model.ckpt, and replaces any earlier one atomically. It holds the parameters, the
     labels and the log's counts, as tensors and plain values.
     """
-    stored = {"format": FORMAT, **_describe(model), "state_dict": model.state_dict()}
+    version = FORMATS[bool(getattr(model, "shrinkage", 0))]
+    stored = {"format": version, **_describe(model), "state_dict": model.state_dict()}
     Path(folder).mkdir(parents=True, exist_ok=True)
     with atomic(Path(folder) / FILE_NAME) as scratch, scratch.open("wb") as file:
         torch.save({**stored, "progress": progress}, file)
@@ -56,7 +58,17 @@ def load(
 
 def read(folder: str | Path) -> dict[str, Any]:
     """The contents of the checkpoint in `folder`."""
-    path = Path(folder) / FILE_NAME
+    stored = read_plain(path := Path(folder) / FILE_NAME, FORMATS)
+    try:
+        check_stored(stored)
+    except (InputError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        cause = str(error) if isinstance(error, InputError) else f"it lacks or garbles {error}"
+        raise InputError(f"{path} is damaged: {cause}") from error
+    return stored
+
+
+def read_plain(path: Path, versions: tuple[int, ...]) -> dict[str, Any]:
+    """A file of tensors and plain values that has one of these format numbers."""
     try:
         if unpacked_size(path) > 2 * path.stat().st_size:  # torch never compresses a checkpoint
             raise ValueError("it expands")
@@ -64,13 +76,9 @@ def read(folder: str | Path) -> dict[str, Any]:
     except Exception as error:  # a damaged pickle can raise anything
         cause = error.strerror if isinstance(error, OSError) else "damaged, or not a checkpoint"
         raise InputError(f"{path}: {cause}") from error
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise InputError(f"{path} is not a format-{FORMAT} checkpoint: it may need a newer release")
-    try:
-        check_stored(stored)
-    except (InputError, KeyError, TypeError, AttributeError, RuntimeError) as error:
-        cause = str(error) if isinstance(error, InputError) else f"it lacks or garbles {error}"
-        raise InputError(f"{path} is damaged: {cause}") from error
+    if not isinstance(stored, dict) or stored.get("format") not in versions:
+        known = " or ".join(map(str, versions))
+        raise InputError(f"{path} is not a format-{known} checkpoint: it may need a newer release")
     return stored
 
 
@@ -89,7 +97,7 @@ def _describe(model: TransitionModel) -> dict[str, Any]:
 
 def _rebuild(stored: dict[str, Any], features: nn.Module | None) -> TransitionModel:
     kind, settings, state = stored["kind"], stored["settings"], stored["state_dict"]
-    labels, dtype = state["_extra_state"], state["reward_sums"].dtype
+    labels = {name: state["_extra_state"][name] for name in ("states", "actions")}
     if kind == "tabular":
         return TabularModel(**labels, **settings)
     if kind == "anchor":
@@ -102,4 +110,4 @@ def _rebuild(stored: dict[str, Any], features: nn.Module | None) -> TransitionMo
             f"this run used your own {name}: pass orl.load(..., {keyword}={name}(...))"
         )
     inputs = {name: state.get(f"encoder.{name}") for name in ("state_features", "action_features")}
-    return AnchorModel(features.to(dtype), **labels, **inputs)
+    return AnchorModel(features.to(state["reward_sums"].dtype), **labels, **inputs)

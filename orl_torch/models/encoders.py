@@ -80,12 +80,7 @@ class LearnedWeights(nn.Module):
         states = torch.arange(8, device=self.like.device) % self.sizes[0]
         with evaluating(self):
             weights = self(states, states % self.sizes[1])
-        if weights.ndim != 2 or len(weights) != len(states):
-            raise InputError(f"the feature map must return [N, K], not {list(weights.shape)}")
-        name = "the feature map must end in a softmax or the like: its output"
-        check_entries(name, weights)
-        check_sums(name, weights.sum(-1))
-        return int(weights.shape[1])
+        return checked_anchors(weights, len(states))
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         inputs = zip(
@@ -105,6 +100,16 @@ class LearnedWeights(nn.Module):
         with evaluating(self):  # a plan must not see dropout
             rows = [self(pair // actions, pair % actions) for pair in pairs]
         return torch.cat(rows).view(states, actions, -1)
+
+
+def checked_anchors(weights: Tensor, rows: int) -> int:
+    """K, if what a feature map gave for so many `rows` is convex weights [N, K]."""
+    if weights.ndim != 2 or len(weights) != rows:
+        raise InputError(f"the feature map must return [N, K], not {list(weights.shape)}")
+    name = "the feature map must end in a softmax or the like: its output"
+    check_entries(name, weights)
+    check_sums(name, weights.sum(-1))
+    return int(weights.shape[1])
 
 
 def _inputs(name: str, given: Any) -> Tensor | None:

@@ -39,6 +39,7 @@ class Statistics(Resizable):
 
     def record(self, log: Log, labels: tuple[Labels, Labels]) -> None:
         """Forget any earlier log, and count this one under these state and action `labels`."""
+        log.require_states("a model of a table")
         counts = count(log.relabel(*labels), self.per_step)
         self.labels = labels
         for name, value in counts._asdict().items():

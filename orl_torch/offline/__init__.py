@@ -3,7 +3,7 @@
 from orl_torch.offline import estimators, learners
 from orl_torch.offline.api import estimate, learn
 from orl_torch.offline.estimators import Estimator
-from orl_torch.offline.findings import Estimate, Learned, Support
+from orl_torch.offline.findings import Estimate, Learned, Overlap, Support
 from orl_torch.offline.learners import Learner
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Estimator",
     "Learned",
     "Learner",
+    "Overlap",
     "Support",
     "estimate",
     "estimators",

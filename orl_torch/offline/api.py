@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from orl_torch.checks import InputError, as_floats, check_choice
+from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
 from orl_torch.data import Log
 from orl_torch.models import TransitionModel
-from orl_torch.offline import selection, wording
+from orl_torch.offline import selection, tabulating, wording
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
 from orl_torch.offline.estimators.base import Inflation, gain_over, summarised
@@ -18,16 +18,21 @@ from orl_torch.offline.estimators.logged import logged_value
 from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.flattery import unflattered
-from orl_torch.offline.learners import LEARNERS, Cautious, Cloning, Learner, Planner
+from orl_torch.offline.learners import LEARNERS, Blend, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.base import extended
 from orl_torch.offline.learners.constant import Constant
 from orl_torch.offline.learners.custom import Custom
 from orl_torch.offline.learners.model import InModel
-from orl_torch.offline.task import checked_policy, checked_tasks, widened
+from orl_torch.offline.observed import api as observed
+from orl_torch.offline.observed import crossfit as observed_fit
+from orl_torch.offline.observed.boosting import threads_for
+from orl_torch.offline.task import check_plan_size, checked_policy, checked_tasks, widened
+from orl_torch.policies import TablePolicy
 
 Method = str | Learner | Callable[[Log], TransitionModel]
 INTERVALS = ("asymptotic", "finite_sample")
-CONSTANTS_VALUED = 30
+LONG_TABLE = 12
+"""A policy of more states than this also gets a short rule."""
 
 
 @torch.no_grad()
@@ -45,27 +50,36 @@ def learn(
     details: bool = False,
     estimator: str | Estimator = "auto",
 ) -> Any:
-    """A `Learned`: a policy [H, S, A] from `log` alone, its value, and its gain over the logger's.
+    """A `Learned`: a policy from `log` alone, its value, and its gain over the logger's.
 
     The policy is planned from all the episodes. Its value comes from five folds, each scored with
     the policy from the other four. In a state that the log never shows, the default learner takes
     each action as often as the log does overall.
 
+    The policy is a table [H, S, A], or a `Policy` if the log has observations. Such a log takes no
+    `rewards`, `allowed` or finite-sample interval, and its default learner is `Blend`.
+
     Args:
         rewards: [S, A], or [H, S, A] with `per_step`, in place of the log's. Tasks
             [tasks, T, S, A] give a list with one `Learned` each.
-        method: "cautious", "plugin", "lcb", "spibb" or "cloning"; a `Learner`; or a function that
-            fits a model to a log, to plan in.
+        method: "cautious", "plugin", "lcb", "spibb", "cloning", "anchors" or "fitted_q"; a
+            `Learner`; or a function that fits a model to a log, to plan in.
         interval: "asymptotic", or "finite_sample", which is proved and much wider.
         reward_range: the lowest and highest reward that one step can pay, if known.
         seed: splits the episodes into folds.
         allowed: bool [S, A] or [H, S, A]; the policy takes no other action.
-        details: also value the policy by every estimator, and each constant action.
+        details: also value the policy by every estimator, each constant action and a short rule.
         estimator: gives `.estimate` from the held-out episodes, as in `estimate`. The gain and
             the verdict stay the default's.
     """
     check_choice("interval", interval, INTERVALS)
     learner, judge = _learner(method), _estimator(estimator)
+    if log.observations is not None:
+        _check_observed(interval, rewards=rewards, allowed=allowed)
+        own = Blend() if type(learner) is Cautious else getattr(learner, "learner", learner)
+        with threads_for(len(log)):
+            ready = observed_fit.CrossFit(log, horizon, discount, reward_range, seed)
+            return observed.learn(ready, own, judge, details)
     episodes, known = prepare(widened(log, rewards, allowed))
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, allowed, per_step)
     # A model that tells the steps apart is not judged by one that cannot.
@@ -75,7 +89,9 @@ def learn(
         fit = CrossFit(episodes, task, known, seed, apart)
         one = _learn(fit, learner, judge, interval, details)
         policy = extended(one.policy, horizon, task.allowed).to(log.state.device)
-        found.append(replace(one, policy=policy))
+        predictor = _predictor(log, policy)
+        rule = one.rule and replace(one.rule, horizon=horizon)
+        found.append(replace(one, policy=policy, predictor=predictor, rule=rule))
     return found if _has_tasks(rewards) else found[0]
 
 
@@ -92,17 +108,26 @@ def estimate(
     seed: int = 0,
     estimator: str | Estimator = "auto",
 ) -> Any:
-    """An `Estimate` of the value of `policy`, [S, A] or [H, S, A]. Options are as in `learn`.
-
-    A row of zeros is allowed in a state where the log shows no action.
+    """An `Estimate` of the value of `policy`. Options are as in `learn`.
 
     Args:
+        policy: chances [S, A] or [H, S, A], which may be zero in a state where the log shows no
+            action; a function `rule(rows, step)` that gives labels [N] or chances [N, A], where
+            `rows[name]` is an array; a `Policy`; or the name of the log's target column.
         estimator: "auto", "direct", "is", "wis", "dr" or "marginal_dr"; or an `Estimator`.
     """
     check_choice("interval", interval, INTERVALS)
     chosen = _estimator(estimator)
+    sceptical = getattr(chosen, "sceptical", False)
+    if log.observations is not None:
+        _check_observed(interval, rewards=rewards)
+        with threads_for(len(log)):
+            ready = observed_fit.CrossFit(log, horizon, discount, reward_range, seed, sceptical)
+            return observed.estimate(ready, policy, chosen)
+    check_plan_size(log, check_horizon(horizon))
+    policy = tabulating.as_table(policy, log, horizon)
     log = widened(log, as_floats("policy", policy), rewards)
-    episodes, known = prepare(log, getattr(chosen, "sceptical", False))
+    episodes, known = prepare(log, sceptical)
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, None, per_step)
     policy = checked_policy(episodes.log, policy, horizon, episodes.behavior)
     if isinstance(chosen, CrossFitted):
@@ -129,7 +154,9 @@ def _learn(
         new, old = proved(fit, (new, policy), (old, today.policy))
         lower, upper = new.lower - old.upper, new.upper - old.lower
         gain = replace(new, value=new.value - old.value, lower=lower, upper=upper, support=None)
-    learned = Learned(policy, new, old, gain, choice.name)
+    learned = Learned(
+        policy, new, old, gain, choice.name, predictor=_predictor(fit.episodes.log, policy)
+    )
     learned = _detailed(fit, learned, choice.candidate) if details else learned
     if isinstance(judge, Auto):
         return learned
@@ -138,7 +165,9 @@ def _learn(
 
 def _judged(fit: CrossFit, learned: Candidate, judge: Estimator, interval: str) -> Estimate:
     if not isinstance(judge, CrossFitted):
-        return custom.of_learned(judge, fit, learned)
+        return custom.of_learned(
+            judge, fit, zip((fold.rows for fold in fit.folds), learned.by_fold, strict=True)
+        )
     scored = judge.score(Residuals(fit, learned))
     found = summarised(fit, scored, Inflation.of(scored).learned, learned.policy)
     return proved(fit, (found, learned.policy))[0] if interval == "finite_sample" else found
@@ -149,10 +178,32 @@ def _detailed(fit: CrossFit, learned: Learned, candidate: Candidate) -> Learned:
     scores = {name: make().score(found) for name, make in ESTIMATORS.items() if make is not Auto}
     estimators = {name: summarised(fit, x, Inflation.of(x).learned) for name, x in scores.items()}
     rows, constants = fit.episodes.visits.sum(0), {}
-    for action in sorted(rows.topk(min(CONSTANTS_VALUED, int((rows > 0).sum()))).indices.tolist()):
+    for action in sorted(
+        rows.topk(min(selection.CONSTANTS_VALUED, int((rows > 0).sum()))).indices.tolist()
+    ):
         scored = selection.scored_choice(fit, fit.learned(Constant(action).plan)).scored
         constants[str(labels[action])] = summarised(fit, scored, Inflation.of(scored).given)
-    return replace(learned, estimators={"auto": learned.estimate} | estimators, constants=constants)
+    learned = replace(
+        learned, estimators={"auto": learned.estimate} | estimators, constants=constants
+    )
+    if fit.episodes.visits.any(-1).sum() <= LONG_TABLE:
+        return learned
+    rule, tables = tabulating.rule_of(fit, candidate)
+    scored = selection.with_lift(fit, selection.scored_choice(fit, tables))
+    value = summarised(fit, scored, Inflation.of(scored).learned, tables.policy)
+    return replace(learned, rule=rule, rule_estimate=value)
+
+
+def _predictor(log: Log, policy: torch.Tensor) -> TablePolicy:
+    return TablePolicy(
+        log.action_labels, len(policy), log.state_labels, policy, headers=log.headers
+    )
+
+
+def _check_observed(interval: str, **tables: Any) -> None:
+    observed_fit.refuse_tables(**tables)
+    if interval != "asymptotic":
+        raise InputError("the finite-sample interval is proved for a table, not for observations")
 
 
 def _estimate(fit: CrossFit, given: Candidate, estimator: CrossFitted, interval: str) -> Estimate:

@@ -85,8 +85,15 @@ class CrossFit:
 
 def prepare(log: Log, sceptical: bool = True) -> tuple[Episodes, Diagnosis]:
     """The work that all tasks share. If `sceptical`, wrong propensities give way to fitted ones."""
+    log.require_states("this learner or estimator, when called directly,")
+    log, known = screened(log, sceptical)
+    return Episodes(log), known
+
+
+def screened(log: Log, sceptical: bool) -> tuple[Log, Diagnosis]:
+    """The log without endings at a time limit and, if `sceptical`, without wrong propensities."""
     log, limit = without_time_limit(log)
     if wrong := sceptical and has_wrong_propensities(log):
         log = copy.copy(log)
         log.propensity = None
-    return Episodes(log), Diagnosis(time_limit=limit, wrong_propensities=wrong)
+    return log, Diagnosis(time_limit=limit, wrong_propensities=wrong)

@@ -115,7 +115,8 @@ def without_time_limit(log: Log) -> tuple[Log, int | None]:
     at_limit = log.terminated & (lengths == lengths.max())[episode]
     if at_limit.sum() < max(MIN_AT_LIMIT, int((lengths == lengths.max()).sum())):
         return log, None
-    pair = (log.state * len(log.action_labels) + log.action).unique(return_inverse=True)[1]
+    state = log.state * (log.observations is None)  # no two observations need be alike
+    pair = (state * len(log.action_labels) + log.action).unique(return_inverse=True)[1]
     hazard = pair.bincount(log.terminated.double()) / pair.bincount()
     if hazard[pair[at_limit]].prod() > LIMIT_LEVEL:  # the pairs themselves explain these endings
         return log, None

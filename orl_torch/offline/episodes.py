@@ -101,8 +101,12 @@ class Episodes:
     @cached_property
     def carry(self) -> Tensor:
         """One over the chance that the record went on to this row from the one before."""
-        went_on = self._censoring_weight(self.follows.roll(-1), self.moved, self.log.next_state)
+        went_on = self._censoring_weight(self.follows.roll(-1), self.moved, True)
         return (self.reach * went_on).roll(1) * self.follows
+
+    def at(self, step: int) -> Tensor:
+        """The rows of `step`, which may be past the log's last."""
+        return self.by_step[step] if step < len(self.by_step) else self.by_step[0][:0]
 
     def previous(self, column: Tensor) -> Tensor:
         """An index of each row's previous row, plus one; zero in an episode's first."""
@@ -150,18 +154,16 @@ class Episodes:
         reward = self.log.reward
         return torch.zeros_like(self.step).double() if reward is None else reward.double()
 
-    def _censoring_weight(self, kept: Tensor, exposed: Tensor, *more: Tensor) -> Tensor:
+    def _seen(self, next_too: bool) -> list[Tensor]:
+        """What the chance of being cut short may depend on, beyond the action, step and rewards."""
+        return [self.log.state, self.log.next_state][: 1 + next_too]
+
+    def _censoring_weight(self, kept: Tensor, exposed: Tensor, next_too: bool = False) -> Tensor:
         """Being cut short is one more choice with a fitted chance, which a target never makes."""
         weight, rows = kept.double(), exposed & (self.step < self.step.max())
         if not kept[rows].all():
             log, reward = self.log, self._reward
-            contexts = (
-                log.state,
-                log.action,
-                self.step,
-                reward,
-                self.running(reward) + reward,
-                *more,
-            )
+            first, *more = self._seen(next_too) or [self.step]
+            contexts = first, log.action, self.step, reward, self.running(reward) + reward, *more
             weight[rows] /= fitted_chance(kept[rows].long(), [x[rows] for x in contexts])
         return weight

@@ -2,13 +2,18 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from orl_torch.offline.episodes import MIN_EPISODES
+from orl_torch.policies import Policy, Rule, save_policy
 
 THIN_ROWS = 5
+CHANCE_BANDS = (0.0, 0.05, 0.1, 0.25, 0.5, 1.0)
+"""The upper ends of the bands of an `Overlap`."""
 
 
 class Support(NamedTuple):
@@ -37,6 +42,53 @@ class Support(NamedTuple):
         )
 
 
+class Overlap(NamedTuple):
+    """How often the logger did what a policy of observations does.
+
+    Attributes:
+        shares: of the policy's decisions, by the logger's fitted chance of the same action:
+            practically none, and up to 5%, 10%, 25%, 50% and 100%.
+        reach: the steps after which too few episodes are like the policy's, if that happens.
+    """
+
+    shares: tuple[float, ...]
+    reach: int | None
+
+    @classmethod
+    def of(cls, chances: Tensor, visits: Tensor, reach: int | None) -> "Overlap":
+        """From the logger's `chances` [n] of the choices that a policy `visits` [n]."""
+        band = torch.bucketize(chances, chances.new_tensor(CHANCE_BANDS[:-1]))
+        return cls(tuple((band.bincount(visits, len(CHANCE_BANDS)) / visits.sum()).tolist()), reach)
+
+    @property
+    def unseen(self) -> float:
+        """The share of its decisions that the logger practically never made."""
+        return self.shares[0]
+
+    @property
+    def thin(self) -> float:
+        """The share that the logger made with a chance of at most 5%, those included."""
+        return sum(self.shares[:2])
+
+    @property
+    def fault(self) -> str:
+        """A sentence on what widens the interval, if the overlap does."""
+        causes = {
+            f"{self.unseen:.1%} of its decisions are ones that the logger practically never made "
+            "there": self.unseen >= 0.001,
+            f"too few episodes are like its own from decision {(self.reach or 0) + 1} "
+            "on": self.reach is not None,
+        }
+        listed = ", and ".join(cause for cause, holds in causes.items() if holds)
+        return listed and f"Overlap is poor: {listed}. The interval lets those pay anything logged."
+
+    def __str__(self) -> str:
+        return (
+            f"Of its decisions, {self.unseen:.1%} are ones that the logger practically never made "
+            f"there, and {self.thin:.1%} had a chance of at most 5%."
+        )
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A value with its 95% interval.
@@ -54,7 +106,7 @@ class Estimate:
     lower: float
     upper: float
     kind: str = "asymptotic"
-    support: Support | None = field(default=None, repr=False, compare=False)
+    support: Support | Overlap | None = field(default=None, repr=False, compare=False)
     estimator: str = ""
     assumes: str = field(default="", repr=False)
     diagnosis: str = field(default="", repr=False)
@@ -93,22 +145,44 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Learned:
-    """A policy [H, S, A], its value, the logging policy's value, and the gain over it.
+    """A policy, its value, the logging policy's value, and the gain over it.
 
     Attributes:
+        policy: probabilities [H, S, A]; for a log of observations, a `Policy`.
+        predictor: the same as a `Policy`, in either case.
         improvement: each of its ends is a one-sided 95% bound.
         rival: what was handed over because it beat the plan on held-out episodes, if anything.
         estimators, constants: with `details`, the policy's value by each estimator, and the value
             of each action if it is taken wherever it is on offer.
+        rule, rule_estimate: with `details`, a short `Rule` that acts much like the policy, and its
+            own held-out value. A table of few states has none.
+        importance: with `details` and observations, the share of its decisions that change when
+            each column is shuffled.
     """
 
-    policy: Tensor = field(repr=False)
+    policy: Any = field(repr=False)
     estimate: Estimate
     baseline: Estimate
     improvement: Estimate
     rival: str | None = None
     estimators: dict[str, Estimate] = field(default_factory=dict, repr=False)
     constants: dict[str, Estimate] = field(default_factory=dict, repr=False)
+    rule: Rule | None = field(default=None, repr=False)
+    rule_estimate: Estimate | None = field(default=None, repr=False)
+    importance: dict[str, float] = field(default_factory=dict, repr=False)
+    predictor: Policy = field(kw_only=True, repr=False, compare=False)
+
+    def predict(self, rows: Any, step: Any, seed: int | None = None) -> Any:
+        """Action labels [N] for new `rows`, drawn from `predict_proba`."""
+        return self.predictor.predict(rows, step, seed)
+
+    def predict_proba(self, rows: Any, step: Any) -> Any:
+        """Chances [N, A] for a DataFrame or a dictionary of columns, at a `step` from 0."""
+        return self.predictor.predict_proba(rows, step)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the policy to `folder`, for `load_policy` and `orl-predict`."""
+        save_policy(self.predictor, folder)
 
     @property
     def better(self) -> bool:

@@ -13,7 +13,8 @@ from orl_torch.offline.learners.constant import Constant, ranked_actions
 from orl_torch.offline.scores import Scored
 from orl_torch.offline.table import Table
 
-CONSTANT_RIVALS = 4
+CLONE, CONSTANT = "a clone of the logging policy", "action {} wherever it is on offer"
+CONSTANT_RIVALS, CONSTANTS_VALUED = 4, 30
 CONVINCED = 0.9
 """The one-sided confidence with which a rival must beat the plan, which has the table behind it."""
 
@@ -60,7 +61,7 @@ def least_lead(rival: Scored, plan: Scored) -> float:
 
 def _rivals(fit: CrossFit) -> Iterator[tuple[str, Candidate]]:
     """The clone, and the constant actions. Of many, each fold picks those that it likes best."""
-    yield "a clone of the logging policy", fit.learned(Cloning().plan)
+    yield CLONE, fit.learned(Cloning().plan)
     logged = fit.episodes.visits.any(0).nonzero()[:, 0].tolist()
 
     @cache
@@ -69,5 +70,5 @@ def _rivals(fit: CrossFit) -> Iterator[tuple[str, Candidate]]:
         return logged if few else ranked_actions(table, Cloning().plan(table))
 
     for rank, action in enumerate(actions(fit.whole)[:CONSTANT_RIVALS]):
-        name = f"action {fit.episodes.log.action_labels[action]} wherever it is on offer"
+        name = CONSTANT.format(fit.episodes.log.action_labels[action])
         yield name, fit.learned(lambda table: Constant(actions(table)[rank]).plan(table))  # noqa: B023

@@ -54,7 +54,7 @@ class Table:
         q = self._pooled_backup(step, later)
         if not self.per_step:
             return q, self._variance
-        rows = self.rows_at(step)
+        rows = self.episodes.at(step)
         residuals = self.targets(rows, later) - q.flatten()[self.episodes.pair[rows]]
         own, variance = self.departure(rows, residuals)
         return q + own, self._variance + variance
@@ -112,10 +112,6 @@ class Table:
         """Whether the actions differ in the same way across states, clearly enough to go by."""
         return math.isfinite(self.shrinkage.strengths.action)
 
-    def rows_at(self, step: int) -> Tensor:
-        by_step = self.episodes.by_step
-        return by_step[step] if step < len(by_step) else by_step[0][:0]
-
     def targets(self, rows: Tensor, later: Tensor) -> Tensor:
         """r + discount * V(s') of `rows`, with V from `later` [S]."""
         log = self.episodes.log
@@ -134,7 +130,7 @@ class Table:
         """Where `visits` [S, A] lead [S]. Doubt about a pair is spread over its state's."""
         episodes, arrived = self.episodes, torch.zeros_like(self.starts)
         if self.per_step:
-            rows = self.rows_at(step)
+            rows = self.episodes.at(step)
             # The pooled row counts for one more of this step's.
             visits = visits / (1 + episodes.by_pair(episodes.evidence[rows], rows))
             rows = rows[episodes.moved[rows]]

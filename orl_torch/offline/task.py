@@ -131,7 +131,7 @@ def check_plan_size(log: Log, horizon: int, tasks: int = 1) -> None:
         check_size("the policy", MAX_POLICY_NUMBERS, **sizes)
         check_size("the policies", tasks=tasks, **sizes)
     except InputError as error:
-        hint = "Raw measurements given as the state are the usual cause: group them into bins"
+        hint = "Raw measurements are the usual cause: name them in columns.observation"
         raise InputError(f"{error}. {hint}, or shorten the horizon") from None
 
 

@@ -14,6 +14,7 @@ PROVED = f"Assumed: {POOLED}, and nothing that the log lacks drove the logged de
 _RESTS_ON = {
     "direct": POOLED,
     "pooled_dr": POOLED,
+    "fitted_q_evaluation": "the state is Markov, a ridge regression fits its values",
     "marginal_dr": "the state is Markov",
     "last_k_dr": "the effects of actions more than {memory} back add up",
 }
@@ -42,7 +43,10 @@ def assumption(scored: Scored, log: Log) -> str:
         memory = "one step" if scored.memory == 1 else f"{scored.memory} steps"
         parts.append(_RESTS_ON[scored.estimator].format(memory=memory))
     if scored.estimator != "mean_return":
-        logged = log.propensity is not None and scored.estimator != "direct"
+        logged = log.propensity is not None and scored.estimator not in (
+            "direct",
+            "fitted_q_evaluation",
+        )
         hidden = "nothing that the log lacks drove the logged decisions"
         parts.append("the logged propensities are right" if logged else hidden)
     return f"Assumed: {', '.join(parts[:-1])}{', and ' * (len(parts) > 1)}{parts[-1]}."

@@ -60,7 +60,9 @@ def test_the_seed_decides_the_results(results):
     assert a == b != c
 
 
-@pytest.mark.parametrize("env", [name for name in ENVS if name not in ("npz", "table")])
+@pytest.mark.parametrize(
+    "env", [name for name in ENVS if name not in ("npz", "table", "inventory")]
+)
 def test_every_environment_runs(results, env):
     metrics = results(*SMALL, f"env={env}", "behavior=epsilon_greedy", "tasks=2")
     assert metrics["ope/pointwise_error"] <= metrics["ope/global_upper"] + 1e-9

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import orl_torch as orl
-from orl_torch.experiment.training.devices import pick_device
+from orl_torch.devices import pick_device
 
 SMALL = ("episodes=20", "horizon=3", "budget=0", "points=1")
 ROOT = Path(__file__).parents[2]

@@ -9,10 +9,11 @@ from torch.nn.functional import pad
 
 from orl_torch.data.log import changes_within, episode_order, row_numbers
 from orl_torch.data.reading import order
-from orl_torch.data.reading.formats.source import Source, header_key
+from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.names import read_labels
 from orl_torch.data.reading.roles import SPARE, Roles, no_column, unused
 from orl_torch.data.reading.table import EMPTY, Table
+from orl_torch.data.spellings import header_key
 
 REUSED = "pass reused_ids=split if a later episode uses the id again"
 _ID_WORDS = re.compile(

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orl_torch.checks import check_choice
+from orl_torch.checks import InputError, check_choice
 from orl_torch.data.log import Log
+from orl_torch.data.reading import measurements
 from orl_torch.data.reading.episodes import Options, id_columns
-from orl_torch.data.reading.formats.source import Source, header_key, matches
+from orl_torch.data.reading.formats.source import Source, Vectors, matches
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.order import order_columns
-from orl_torch.data.reading.roles import SPARE, Names, Roles, find_roles, parts, unused
+from orl_torch.data.reading.roles import SPARE, Names, Roles, find_roles, no_column, parts, unused
 from orl_torch.data.reading.rows import Rows
 from orl_torch.data.reading.table import Table
+from orl_torch.data.spellings import header_key
 
 ROLES = (
     "episode",
@@ -24,8 +26,9 @@ ROLES = (
     "truncated",
     "propensity",
 )
-ON_REQUEST = ("group",)
-"""Read only if `columns` names it: a column called group is as often a trial's arm."""
+OBSERVED = ("observation", "next_observation")
+ON_REQUEST = ("group", "target", *OBSERVED)
+"""Read only if `columns` names them: a column called group is as often a trial's arm."""
 ALIASES = {
     "state": ("observations", "states"),
     "action": ("actions",),
@@ -56,8 +59,9 @@ def read_log(
 
     Args:
         columns: the table's own name for any of episode, step, state, action, reward,
-            next_state, terminated, truncated, propensity and group. A list of names makes one
-            label of them.
+            next_state, terminated, truncated, propensity, group and target. A list of names makes
+            one label of them. In place of a state, `observation` lists columns of measurements,
+            and `next_observation` may list their next values.
         ends: "terminated" or "truncated": what an episode's last row means if nothing says.
         terminal_states: labels of the states that end an episode.
         encoding: overrules the detected text encoding.
@@ -73,12 +77,16 @@ def read_log(
     check_choice("spellings", spellings or "keep", ("merge", "keep"))
     check_choice("order", order or "rows", ("rows", "steps"))
     check_choice("reused_ids", reused_ids or "join", ("split", "join"))
+    if named.keys() & OBSERVED and named.keys() & {"state", "next_state"}:
+        raise InputError("give columns.state or columns.observation, not both: list all in one")
+    if named.keys() & OBSERVED and not named.get("observation"):
+        raise InputError("columns.observation must name at least one column")
     wanted = [
         x for role in {*ROLES, *named} for x in named.get(role, (role, *ALIASES.get(role, ())))
     ]
     options = Options(ends, spellings, order, reused_ids)
     with open_table(
-        path, wanted, lambda x: _cast(x, named, options), encoding, parts(sheet)
+        path, wanted, lambda x: _cast(x, named, options), encoding, parts(sheet), _vectors(named)
     ) as table:
         rows = Rows(table, options)
         log = rows.log(list(parts(terminal_states)))
@@ -86,8 +94,24 @@ def read_log(
         return log
 
 
+def _vectors(named: dict[str, Sequence[str]]) -> Vectors:
+    given = [*named.get("observation", ()), *named.get("next_observation", ())]
+    usual = [] if given or "state" in named else ["state", *ALIASES["state"]]
+    return Vectors(*([*names, *(f"next_{x}" for x in names)] for names in (given, usual)))
+
+
+def _observed(source: Source, named: dict[str, Sequence[str]]) -> list[str]:
+    """The observation columns: as named, or a vector's entries where a state would be."""
+    usual = ["state", *ALIASES["state"]]
+    if "observation" in named or "state" in named or matches(usual, source.header):
+        return measurements.expanded(source, named.get("observation", ()))
+    return measurements.expanded(source, [x for x in usual if matches([f"{x}_0"], source.header)])
+
+
 def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> Roles:
-    keys = set(map(header_key, source.header))
+    keys, observed = set(map(header_key, source.header)), _observed(source, named)
+    following = measurements.expanded(source, named.get("next_observation", ()))
+    named = {role: names for role, names in named.items() if role not in OBSERVED}
     taken = [name for names in named.values() for name in names]
     names = {
         role: next((x for x in (role, *ALIASES.get(role, ())) if header_key(x) in keys), role)
@@ -100,7 +124,13 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
     }
     if len(named.get("state", "s")) > 1:
         names.pop("next_state", None)  # one column cannot be the next of several
+    if observed:
+        names = {role: x for role, x in names.items() if role not in ("state", "next_state")}
+    elif "state" not in named and header_key(names["state"]) not in keys:
+        advice = ": name it in columns.state, or list measurements in columns.observation"
+        raise no_column(source, "state", advice)
     roles = find_roles(source, {**names, **named}, ("state", "action", *named))
+    roles |= measurements.observation_roles(source, observed, following, roles)
     if options.order == "rows":
         roles.pop("step", None)
     elif "step" not in roles:
@@ -109,7 +139,8 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
 
 
 def _account(table: Table) -> dict[str, str]:
-    cast = {role: table.name(role) for role in table.roles if not role.startswith(SPARE)}
+    others = (SPARE, measurements.NOW, measurements.NEXT)
+    cast = {role: table.name(role) for role in table.roles if not role.startswith(others)}
     idle = list(
         dict.fromkeys(x.header[i].strip() for x, roles in table.files for i in unused(x, roles))
     )

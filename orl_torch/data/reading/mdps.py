@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import torch
 
 from orl_torch.checks import InputError, check_size, first_true
-from orl_torch.data.reading.formats.source import Source, header_key
+from orl_torch.data.labels import matched
+from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.names import read_labels
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.pairs import ROUNDED_SUM
 from orl_torch.data.reading.roles import Roles, find_roles, parts
-from orl_torch.data.reading.table import EMPTY, loose_positions
+from orl_torch.data.reading.table import EMPTY
+from orl_torch.data.spellings import header_key
 from orl_torch.kernels import SparseKernel
 from orl_torch.kernels.axes import ravel
 from orl_torch.mdp import MDP
@@ -79,7 +81,7 @@ def _cast(source: Source) -> Roles:
 
 def _starts(start: Sequence[str], states: tuple[str, ...]) -> torch.Tensor:
     labels = [str(label) for label in start]
-    found = [states.index(x) if x in states else int(loose_positions([x], states)) for x in labels]
+    found = [states.index(x) if x in states else int(matched([x], states)) for x in labels]
     if min(found) < 0:
         raise InputError(f"start names {labels[found.index(-1)]!r}, which is not among the states")
     return torch.tensor(found).bincount(minlength=len(states)).double()

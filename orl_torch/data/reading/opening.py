@@ -12,7 +12,7 @@ from typing import Any
 
 from orl_torch.checks import InputError
 from orl_torch.data.reading.formats import open_source
-from orl_torch.data.reading.formats.source import Request, Source
+from orl_torch.data.reading.formats.source import Request, Source, Vectors
 from orl_torch.data.reading.roles import Roles
 from orl_torch.data.reading.table import Table
 
@@ -30,6 +30,7 @@ def open_table(
     cast: Callable[[Source], Roles],
     encoding: str | None = None,
     sheets: Sequence[str] = (),
+    vectors: Vectors | None = None,
 ) -> Iterator[Table]:
     """The table at a path or in a DataFrame, or in a list of them. A fault gets its name.
 
@@ -53,7 +54,9 @@ def open_table(
         table = Table(db, names)
         for i, source in enumerate(sources):
             with _named(names[i]):
-                request = Request(db, Path(work) / f"{i}.txt", wanted, _known(encoding), sheets)
+                request = Request(
+                    db, Path(work) / f"{i}.txt", wanted, _known(encoding), sheets, vectors
+                )
                 opened = open_source(
                     Path(source).expanduser() if _is_path(source) else source, request
                 )

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from orl_torch.data.log import episode_order, row_numbers
 from orl_torch.data.reading import sql
-from orl_torch.data.reading.formats.source import Source, header_key
+from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.roles import SPARE, Roles, unused
 from orl_torch.data.reading.table import Table
 from orl_torch.data.reading.times import DAY, UNREAD, Times, read_times
+from orl_torch.data.spellings import header_key
 
 PEEKED_ROWS, MAX_SPARES = 200, 32
 MIN_PAIRS = 12
@@ -86,6 +87,13 @@ def read_moments(table: Table) -> tuple[Times, bool]:
             ~zoned & zoned.any(), "step", "has no time zone, but other rows have: give all one"
         )
     return times, False
+
+
+def first_count(table: Table) -> int | None:
+    """The lowest number in the step column, if it counts the steps."""
+    number = f"TRY_CAST({sql.text('step')} AS DOUBLE)"
+    lowest = table.one(f"SELECT min({number}) FROM cells")
+    return None if lowest is None or lowest >= _SERIAL_DAYS[0] else int(lowest)
 
 
 def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: bool) -> Tensor:

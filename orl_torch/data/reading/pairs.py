@@ -77,6 +77,12 @@ def read_policy(
     return policy._replace(values=(policy.values / sums.unsqueeze(-1)).nan_to_num(0))
 
 
+def policy_steps(path: str | Path) -> int:
+    """How many steps a table like that of `write_policy` covers."""
+    with _open(path, "probability", None, "step") as table:
+        return int(table.whole_numbers("step").max()) + 1
+
+
 def read_allowed(
     path: str | Path, states: Labels, actions: Labels, horizon: int, encoding: str | None = None
 ) -> Tensor:

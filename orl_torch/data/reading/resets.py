@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from orl_torch.data.log import NO_STATE, Log
+from orl_torch.data.log import Log
+from orl_torch.data.relabelling import NO_STATE
 
 MIN_ROWS, STANDARD_ERRORS, OTHER_ROWS = 10, 5.0, 2**20
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from orl_torch.checks import InputError
-from orl_torch.data.reading.formats.source import Source, header_key
+from orl_torch.data.reading.formats.source import Source
+from orl_torch.data.spellings import header_key
 
 Names = Mapping[str, str | Sequence[str]]
 """The column, or the columns joined by |, that play each role."""

@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.data.labels import positions
-from orl_torch.data.log import NO_STATE, Log, changes_within, episode_order
+from orl_torch.data.labels import Labels, matched
+from orl_torch.data.log import Headers, Log, changes_within, episode_order
+from orl_torch.data.observations import Observations
+from orl_torch.data.reading import measurements
 from orl_torch.data.reading.episodes import REUSED, Options, episodes_and_steps
 from orl_torch.data.reading.names import read_labels, used
+from orl_torch.data.reading.order import first_count
 from orl_torch.data.reading.resets import reset_rows
-from orl_torch.data.reading.table import EMPTY, Table, loose_positions
+from orl_torch.data.reading.table import EMPTY, Table
+from orl_torch.data.relabelling import NO_STATE
 from orl_torch.data.spellings import NOT_AVAILABLE, loose
 
 MAX_LABELS = 2**20
@@ -40,7 +44,12 @@ class Rows:
         self.joined = ~self.last & (_next(self.step, 0) == self.step + 1)
 
     def log(self, terminal_states: list[Any]) -> Log:
-        states, state, next_state = self._states()
+        observations = None
+        if "state" in self.table:
+            states, state, next_state = self._states()
+        else:
+            observations, next_state = self._observations()
+            states, state = range(len(observations)), torch.arange(len(self.order))
         actions, action, unsure = self._actions()
         terminal = _codes(terminal_states, states)
         closing = self._closing_rows(torch.isin(state, terminal), action, next_state, unsure)
@@ -59,19 +68,22 @@ class Rows:
         terminated = self._endings(terminated, truncated, bool(terminal_states))
         truncated = ~terminated & (truncated | self.last | (next_state == NO_STATE))
         columns = self.episode, state, action, next_state, reward, self.step, terminated, truncated
-        log = Log(*columns, states, actions, self._propensities(), self._groups())
-        if (reset := reset_rows(log)).any():
+        extras = self._propensities(), self._groups(), observations, self._targets(actions)
+        log = Log(*columns, states, actions, *extras)
+        log.headers = self._headers(log)
+        if observations is None and (reset := reset_rows(log)).any():
             log.next_state = log.next_state.masked_fill(reset, NO_STATE)
             self.account["Next states of cut-off rows"] = (
                 "left out: they are drawn like first states, as after a reset"
             )
         return log
 
-    def _states(self) -> tuple[tuple[str, ...], Tensor, Tensor]:
+    def _states(self) -> tuple[Labels, Tensor, Tensor]:
         labels, (state, *given) = self._labels(
             *(x for x in ("state", "next_state") if x in self.table)
         )
         self._refuse(state == EMPTY, "state", "is empty")
+        measurements.check_labels(self.table, labels)
         if given:
             absent = self._only_in(self.last | ~self.joined, labels, NOT_AVAILABLE, given[0], state)
             following = given[0].masked_fill(absent & (self.options.spellings != "keep"), EMPTY)
@@ -80,6 +92,26 @@ class Rows:
             )
             labels, (state, following) = used(labels, state, following)
             return labels, state, following
+        return labels, state, self._from_next_row(state)
+
+    def _observations(self) -> tuple[Observations, Tensor]:
+        """A state for each row, and for each next observation that no row goes on from."""
+        own, given = measurements.read_observations(self.table, self.options.spellings)
+        values, state = own.values[self.order], torch.arange(len(own))
+        kinds = (name + " (categories)" * bool(categories) for name, categories in own.columns)
+        self.account["Observations"] = ", ".join(kinds)
+        if given is None:
+            return Observations(own.columns, values), self._from_next_row(state)
+        ends = (~self.joined & ~self.terminated).nonzero()[:, 0]
+        last = given[self.order[ends]]
+        # After a reset, a vector environment shows the next episode's first observation.
+        reset = last.isclose(values[(ends + 1) % len(values)], 0, 0, equal_nan=True).all(1)
+        shown = ~last.isnan().all(1) & ~reset
+        following = torch.where(self.joined, state + 1, NO_STATE)
+        following[ends[shown]] = len(values) + torch.arange(int(shown.sum()))
+        return Observations(own.columns, torch.cat([values, last[shown]])), following
+
+    def _from_next_row(self, state: Tensor) -> Tensor:
         gaps, joined = int((~self.joined & ~self.last).sum()), int(self.joined.sum())
         if gaps > joined and (joined == 0 or gaps > MAX_GAPS):
             raise InputError(
@@ -88,7 +120,7 @@ class Rows:
         self.account["Next states"] = "from the next row" + f", except across {gaps:,} gaps" * (
             gaps > 0
         )
-        return labels, state, torch.where(self.joined, _next(state, NO_STATE), NO_STATE)
+        return torch.where(self.joined, _next(state, NO_STATE), NO_STATE)
 
     def _actions(self) -> tuple[tuple[str, ...], Tensor, Tensor]:
         """NA is no action if it only ever ends an episode. Also gives the rows that may be so."""
@@ -143,6 +175,23 @@ class Rows:
         self._refuse((chance <= 0) | (chance > 1), "propensity", "is not in (0, 1]")
         return chance
 
+    def _targets(self, actions: Labels) -> Tensor | None:
+        if "target" not in self.table:
+            return None
+        labels, (codes,) = self.table.labels("target")
+        self._refuse(codes[self.order] == EMPTY, "target", "is empty")
+        found = matched(labels, actions)[codes[self.order]]
+        self._refuse(found < 0, "target", "is no action that the log shows, so it has no value")
+        return found
+
+    def _headers(self, log: Log) -> Headers:
+        table, first_step = self.table, None
+        if "step" in table and not log.step[log.is_first].any():
+            first_step = first_count(table)
+        state = tuple(table.source.header[i].strip() for i in table.roles.get("state", ()))
+        step, target = (table.name(x) if x in table else None for x in ("step", "target"))
+        return Headers(state, None if first_step is None else step, first_step or 0, target)
+
     def _groups(self) -> Tensor | None:
         """Numbered by a hash of the label, so that a group is the same in every log."""
         if "group" not in self.table:
@@ -160,7 +209,7 @@ class Rows:
         if len(labels) > MAX_LABELS:
             raise InputError(
                 f"{len(labels):,} different {roles[0]}s are past the limit of {MAX_LABELS:,}. "
-                "Raw measurements are the usual cause: group them into bins"
+                f"Raw measurements are the usual cause: {measurements.ADVICE}"
             )
         return labels, [codes.pop(0)[self.order] for _ in roles]
 
@@ -199,11 +248,10 @@ def _absorb(column: Tensor, closing: Tensor) -> Tensor:
     return ((~closing).cumsum(0) - 1).bincount(column.double()) if closing.any() else column
 
 
-def _codes(terminal_states: list[Any], labels: tuple[str, ...]) -> Tensor:
-    codes = positions(terminal_states, labels)
-    if (codes < 0).any():
-        codes = torch.where(codes < 0, loose_positions(terminal_states, labels), codes)
-    if (codes < 0).any():
+def _codes(terminal_states: list[Any], labels: Labels) -> Tensor:
+    if terminal_states and isinstance(labels, range):
+        raise InputError("terminal_states needs a state: with observations, use columns.terminated")
+    if ((codes := matched(terminal_states, labels)) < 0).any():
         unknown = terminal_states[int(codes.argmin())]
         raise InputError(
             f"terminal_states names {unknown!r}, which the log never shows. "

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
 from orl_torch.data import spellings
-from orl_torch.data.labels import Labels, positions, unshield
+from orl_torch.data.labels import Labels, matched, positions, unshield
 from orl_torch.data.reading import sql
 from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.roles import SPARE, Roles
@@ -103,23 +102,25 @@ class Table:
         self.refuse(codes == EMPTY, role, "is empty")
         found = positions(map(unshield, labels), known)
         if (found < 0).any():
-            for guess in (positions(labels, known), loose_positions(labels, known)):
-                found = torch.where(found < 0, guess, found)
+            found = torch.where(found < 0, matched(labels, known), found)
         problem = f"is not one of the {len(known)} known {role}s, such as {str(known[0])!r}"
         self.refuse((found[codes] < 0) & (strict | (found < 0).all()), role, problem)
         return found[codes]
 
-    def numbers(self, role: str, needed: Tensor | bool = True) -> Tensor:
-        """Finite numbers [N]. Outside the `needed` rows, a cell may be empty or NA, and is NaN."""
+    def numbers(
+        self,
+        role: str,
+        needed: Tensor | bool = True,
+        words: tuple[str, ...] = spellings.NOT_AVAILABLE,
+    ) -> Tensor:
+        """Finite numbers [N]. Outside the `needed` rows, an empty cell or one of `words` is NaN."""
         numeric = self.kind(role) in sql.NUMERIC
         cell = f'"{role}"' if numeric else sql.text(role)
         values = self.fetch(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
         if values.isfinite().all():
             return values
         empty = self.fetch(sql.is_empty(role))
-        absent = empty | self.fetch(
-            f"coalesce(lower({sql.text(role)}) IN {spellings.NOT_AVAILABLE}, false)"
-        )
+        absent = empty | self.fetch(f"coalesce(lower({sql.text(role)}) IN {words}, false)")
         if (values.isnan() & ~absent).any():
             values = self._written_numbers(role)
         self.refuse(
@@ -219,11 +220,3 @@ def renamed(names: Sequence[str], codes: list[Tensor]) -> tuple[tuple[str, ...],
     distinct = tuple(dict.fromkeys(names))
     moved = torch.cat([positions(names, distinct), torch.tensor([EMPTY])])
     return distinct, [moved[column] for column in codes]
-
-
-def loose_positions(labels: Sequence[Any], known: Labels) -> Tensor:
-    """As `positions`, in whatever spelling, where only one known label is spelt alike."""
-    keys = [spellings.loose(str(label)) for label in known]
-    repeats = Counter(keys)
-    unique = tuple(key if repeats[key] == 1 else "" for key in keys)
-    return positions((spellings.loose(str(label)) for label in labels), unique)

@@ -1,6 +1,7 @@
 """From a composed config to a finished run."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,28 @@ from lightning.pytorch.loggers import Logger
 from omegaconf import DictConfig, OmegaConf
 
 from orl_torch.checks import InputError, check_count, check_horizon
-from orl_torch.experiment.cli.targets import build, deferred, function_of_two
-from orl_torch.experiment.reporting.results import Job, format_table
+from orl_torch.data import Log
+from orl_torch.devices import pick_device
+from orl_torch.envs import Environment, Simulator
+from orl_torch.experiment.choices import shipped
+from orl_torch.experiment.cli.observed import feature_maker, observed_methods
+from orl_torch.experiment.cli.targets import build, deferred, function_of_two, locate_target
+from orl_torch.experiment.reporting.results import POLICY_FILE, Job, format_table
 from orl_torch.experiment.studies.base import Study
 from orl_torch.experiment.studies.env import EnvStudy
+from orl_torch.experiment.studies.given import given_log
 from orl_torch.experiment.studies.log import LogStudy
-from orl_torch.experiment.studies.parts import Methods, Training
+from orl_torch.experiment.studies.observed import ObservedRun
+from orl_torch.experiment.studies.parts import Methods, TargetColumn, Training
 from orl_torch.experiment.studies.run import Run
 from orl_torch.experiment.studies.settings import Settings
-from orl_torch.experiment.training.devices import pick_device
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimator, Learner
+from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.planning.backends import repeatable
+from orl_torch.policies import load_policy, storage
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".json", ".jsonl")
 _NEEDS: dict[Any, str] = {
     Learner: ": it needs a method policy",
     Estimator: ": it needs a method estimate",
@@ -38,26 +48,41 @@ def run_job(config: DictConfig, job: Job, folder: Path, title: str) -> None:
     torch.manual_seed(check_count("seed", settings.seed, 0))
     if settings.horizon is not None:
         check_horizon(settings.horizon)
-    study = _study(settings)
-    training = _training(study, settings, folder)
-    values = Run(study, _model(study, settings), training, settings, folder)(job)
+    methods = _methods(settings)
+    source = _source(settings, methods)
+    study: Study | ObservedRun
+    if isinstance(source, Simulator) or getattr(source, "observations", None) is not None:
+        methods, training = observed_methods(settings, methods), _training(settings, folder)
+        values = (study := ObservedRun(source, methods, training, settings, folder))(job)
+    else:
+        study = _study(source, settings, methods)
+        training = _training(settings, folder, study)
+        values = Run(study, _model(study, settings), training, settings, folder)(job)
     log = study.log
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    sizes = (
-        f"{log.episodes:,} episodes, {len(log):,} rows, {len(log.state_labels):,} states, "
-        f"{len(log.action_labels):,} actions, horizon {study.horizon}"
-    )
+    sizes = f"{log.episodes:,} episodes, {len(log):,} rows, {log.sizes}, horizon {study.horizon}"
     print(title, sizes, "", format_table(values), "", *study.notes, f"Written to {shown}", sep="\n")
 
 
-def _study(settings: Settings) -> Study:
+def _source(settings: Settings, methods: Methods) -> Any:
+    """A log, an `Environment` or a `Simulator`."""
+    if settings.log is not None:
+        return given_log(settings, methods)
+    horizon = {} if settings.horizon is None else {"horizon": settings.horizon}
+    return build("env", settings.env | horizon)
+
+
+def _study(source: Log | Environment, settings: Settings, methods: Methods) -> Study:
     trainer = settings.trainer
     device = pick_device(trainer.get("accelerator", "auto"), trainer.get("devices", 1))
-    methods = _methods(settings)
-    if settings.log is not None:
-        return LogStudy(settings.log, settings, methods)
-    horizon = {} if settings.horizon is None else {"horizon": settings.horizon}
-    return EnvStudy(build("env", settings.env | horizon), settings, methods, device)
+    study = (
+        LogStudy(source, settings, methods)
+        if isinstance(source, Log)
+        else EnvStudy(source, settings, methods, device)
+    )
+    if isinstance(methods.learner, Approximate) and getattr(study.features, "ndim", 0) == 2:
+        methods.learner.state_features = study.features
+    return study
 
 
 def _chosen(name: str, node: Any) -> bool:
@@ -82,21 +107,44 @@ def _methods(settings: Settings) -> Methods:
     named = {
         name: node for name, node in settings.metrics.items() if _chosen(f"metrics.{name}", node)
     }
+    learner = settings.learner
+    if (
+        isinstance(learner, dict)
+        and "_target_" in (learner.get("features") or ())
+        and learner.get("_target_") == shipped("learner")["anchors"]["_target_"]
+    ):
+        learner = learner | {"features": feature_maker("learner.features", learner["features"])}
     return Methods(
-        _instance("learner", settings.learner, Learner),
+        _instance("learner", learner, Learner),
         _instance("estimator", settings.estimator, Estimator),
         {name: function_of_two(f"metrics.{name}", node) for name, node in named.items()},
+        _target(settings),
     )
 
 
-def _training(study: Study, settings: Settings, folder: Path) -> Training:
+def _target(settings: Settings) -> Any:
+    """A stored policy, a function or a column. A table is for the study, which has the labels."""
+    if (name := settings.target) is None:
+        return None
+    path = Path(name).expanduser()
+    if any((path / x).exists() for x in (storage.FILE_NAME, POLICY_FILE)):
+        return load_policy(path)
+    if path.exists() or path.name != name or path.suffix.lower() in _TABLE_SUFFIXES:
+        return None
+    module, dot, _ = name.partition(".")
+    if dot and module.isidentifier() and find_spec(module):
+        return locate_target("target", name)
+    return None if settings.log is None else TargetColumn(name)
+
+
+def _training(settings: Settings, folder: Path, study: Study | None = None) -> Training:
     recipe, loss = replace(settings.fit), None
     for name in ("optimizer", "scheduler"):
         if _chosen(name, node := getattr(settings, name)):
             if getattr(recipe, name) is not None:
                 raise InputError(f"give {name}= or fit.{name}=, not both")
             setattr(recipe, name, deferred(name, node, 1))
-    if _chosen("loss", settings.loss):
+    if _chosen("loss", settings.loss) and study is not None:
         context = {"horizon": study.horizon, "discount": study.discount, "rewards": study.rewards}
         loss = function_of_two("loss", settings.loss, context)
 

@@ -5,7 +5,9 @@ import io
 import math
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import jinja2
@@ -15,9 +17,11 @@ from torch import Tensor
 from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures
 from orl_torch.files import atomic
-from orl_torch.offline import Estimate, Learned
+from orl_torch.offline import Estimate, Learned, Support
+from orl_torch.offline.findings import CHANCE_BANDS
 
 CHANGES_SHOWN = 20
+OVERLAP_BANDS = ("Never", *(f"{x:.0%} to {y:.0%}" for x, y in pairwise(CHANCE_BANDS)))
 ESTIMATOR_NAMES = {
     "auto": "Default",
     "direct": "Direct, in sample",
@@ -39,17 +43,19 @@ class Finding:
     def estimates(self) -> dict[str, Estimate]:
         own = self.learned
         named = {"Logging policy": own and own.baseline, "Learned policy": own and own.estimate}
-        return {name: x for name, x in (named | {"Given policy": self.target}).items() if x}
+        named |= {"Short rule": own and own.rule_estimate, "Given policy": self.target}
+        return {name: x for name, x in named.items() if x}
 
     def constants(self) -> dict[str, Estimate]:
         assert self.learned is not None
         always = {f"Always {action}": x for action, x in self.learned.constants.items()}
-        return {"Learned policy": self.learned.estimate} | always
+        return {name: x for name, x in self.estimates().items() if x is not self.target} | always
 
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {}
         for group, found in (
             ("learned", self.learned and self.learned.estimate),
+            ("rule", self.learned and self.learned.rule_estimate),
             ("target", self.target),
         ):
             if found:
@@ -64,6 +70,11 @@ class Finding:
         lines = [] if self.task is None else [f"Task {self.task}"]
         if self.learned:
             lines += str(self.learned).splitlines()
+        if self.learned and self.learned.rule:
+            lines += [
+                f"Short rule: {self.learned.rule_estimate}.",
+                indent(str(self.learned.rule), "  "),
+            ]
         if self.target:
             lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
         return "\n".join(lines)
@@ -72,7 +83,7 @@ class Finding:
 def write_report(
     path: Path, name: str, log: Log, horizon: int, discount: float, findings: list[Finding]
 ) -> None:
-    rows = log.pair_counts()
+    rows, measured = log.pair_counts(), log.observations is not None
     source = files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         name=name,
@@ -80,8 +91,12 @@ def write_report(
         discount=discount,
         sections=[(one, *_changes(one.learned, log, rows)) for one in findings],
         bars=_bars,
-        estimator_names=ESTIMATOR_NAMES,
-        coverage=_png(pictures.coverage(rows, log.state_labels, log.action_labels)),
+        estimator_names=ESTIMATOR_NAMES | ({"direct": "Fitted Q evaluation"} if measured else {}),
+        measured=measured,
+        bands=OVERLAP_BANDS,
+        coverage=None
+        if measured
+        else _png(pictures.coverage(rows, log.state_labels, log.action_labels)),
         facts=log.reading | _facts(log, rows),
     )
     with atomic(path) as scratch:
@@ -102,7 +117,7 @@ def _bars(estimates: dict[str, Estimate]) -> list[tuple[str, Estimate, list[floa
 
 def _changes(learned: Learned | None, log: Log, rows: Tensor) -> tuple[list[dict[str, Any]], int]:
     """The most visited states whose usual action changes, and how many change in all."""
-    if learned is None or learned.estimate.support is None:
+    if learned is None or not isinstance(learned.estimate.support, Support):
         return [], 0
     visits, states = learned.estimate.support.visits.cpu(), torch.arange(len(rows))
     new, old, share = visits.argmax(-1), rows.argmax(-1), visits.sum(-1) / visits.sum()
@@ -124,11 +139,12 @@ def _changes(learned: Learned | None, log: Log, rows: Tensor) -> tuple[list[dict
 
 def _facts(log: Log, rows: Tensor) -> dict[str, str]:
     ended = int(log.terminated.sum())
+    states = f"{len(rows):,}, of which {int(rows.any(-1).sum()):,} show an action"
     return {
         "Decisions": f"{len(log):,}",
         "Episodes": f"{log.episodes:,}, the longest of {log.horizon:,} rows",
         "How they ended": f"{ended:,} for good, {log.episodes - ended:,} cut short",
-        "States": f"{len(rows):,}, of which {int(rows.any(-1).sum()):,} show an action",
+        **({} if log.observations else {"States": states}),
         **({} if log.group is None else {"Groups": f"{int(log.group_index.max()) + 1:,}"}),
         "Actions": f"{rows.shape[1]:,}",
     }

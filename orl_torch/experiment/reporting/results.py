@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orl_torch.files import atomic
+from orl_torch.policies import runs, storage
 
 FORMAT = 1
 FILE_NAME = "results.json"
-POLICY_FILE, REPORT_FILE = OTHER_FILES = "policy.csv", "report.html"
-CONFIG_FILE, CURVES_FILE, JOB_FILE = "config.yaml", "curves.json", "job.json"
+REPORT_FILE, CURVES_FILE, JOB_FILE = "report.html", "curves.json", "job.json"
+POLICY_FILE, CONFIG_FILE = runs.POLICY_FILE, runs.CONFIG_FILE
+OTHER_FILES = POLICY_FILE, REPORT_FILE, runs.HEADERS_FILE, storage.FILE_NAME
 
 Curves = dict[int, dict[str, float]]
 """The values by tag, for each number of episodes."""

@@ -13,6 +13,7 @@ from orl_torch.experiment.reporting.results import POLICY_FILE
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TransitionModel
 from orl_torch.offline.task import unpaid_reward
+from orl_torch.policies.runs import write_headers
 
 Refit = Callable[[Log], TransitionModel]
 """Trains a fresh model like the run's own on another log."""
@@ -58,6 +59,7 @@ class Study(ABC):
         policy = planned.values if planned.tasks else planned.values.flatten(0, -3)
         labels = self.log.state_labels, self.log.action_labels
         write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)
+        write_headers(folder, self.log.headers)
 
 
 def in_model(model: TransitionModel, whole: Log, refit: Refit) -> Refit:

@@ -13,7 +13,7 @@ from orl_torch.files import atomic
 ADVICE = "choose another hydra.run.dir"
 
 
-def check_folder(folder: Path, config: dict[str, Any], written: Iterable[str]) -> None:
+def check_folder(folder: Path, config: dict[str, Any], written: Iterable[str] = ()) -> None:
     """Refuse a `folder` in which files of those names would replace someone else's."""
     if (folder / results.FILE_NAME).exists():
         raise InputError(f"{folder} holds a finished run: {ADVICE}")

@@ -1,18 +1,17 @@
 """A study of a user's log, where the truth is unknown."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_choice, check_horizon, check_range, first_true
-from orl_torch.data import PairTable, read_allowed, read_log, read_policy, read_rewards
+from orl_torch.checks import InputError, check_choice, first_true
+from orl_torch.data import Log, PairTable, read_allowed, read_policy, read_rewards
 from orl_torch.data.counts import terminal_states
-from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.reporting.report import Finding, write_report
 from orl_torch.experiment.reporting.results import REPORT_FILE
+from orl_torch.experiment.studies import given
 from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
 from orl_torch.experiment.studies.parts import Methods
 from orl_torch.experiment.studies.settings import Settings
@@ -20,37 +19,28 @@ from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Estimate, Learned, estimate, learn
 from orl_torch.offline.api import INTERVALS, Method
 from orl_torch.offline.learners import Plugin
+from orl_torch.offline.tabulating import as_table
 from orl_torch.offline.task import check_plan_size, check_reward_range
 
 
 class LogStudy(Study):
-    def __init__(self, path: Any, settings: Settings, methods: Methods) -> None:
-        self.paths, self.settings, self.methods = list(parts(_names(path))), settings, methods
-        columns = {role: _names(name) for role, name in asdict(settings.columns).items() if name}
-        options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
-        sheets = () if settings.sheet is None else _names(settings.sheet)
-        self.log = log = read_log(
-            self.paths, columns, *options, settings.order, settings.reused_ids, sheets
-        )
-        horizon = log.horizon if settings.horizon is None else settings.horizon
-        self.horizon = check_horizon(horizon)
-        self.discount = check_range(
-            "discount", 1 if settings.discount is None else settings.discount, 0, 1
-        )
-        if methods.estimator is not None and settings.target is None:
-            raise InputError("estimator has no effect without target=: the report shows them all")
+    def __init__(self, log: Log, settings: Settings, methods: Methods) -> None:
+        self.log, self.settings, self.methods = log, settings, methods
+        self.horizon, self.discount = given.horizon_and_discount(log, settings)
         check_choice("interval", settings.interval, INTERVALS)
         check_reward_range(log, settings.reward_range)
         check_plan_size(log, self.horizon)
         self.labels = log.state_labels, log.action_labels
         self.seen = log.pair_counts() > 0
         self.acted_in = self.seen.any(-1, keepdim=True)
-        self.notes = tuple(f"{fact}: {text}." for fact, text in log.reading.items())
+        self.notes = given.reading_notes(log)
         self.rewards, self.tasks = self._read_tasks(settings.rewards)
         self.target = self._read_target(settings.target)
         self.allowed = None
         if settings.allowed is not None:
-            self.allowed = read_allowed(settings.allowed, *self.labels, horizon, settings.encoding)
+            self.allowed = read_allowed(
+                settings.allowed, *self.labels, self.horizon, settings.encoding
+            )
         self.read_features(settings)
 
     def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
@@ -73,7 +63,7 @@ class LogStudy(Study):
         ]
         write_report(
             folder / REPORT_FILE,
-            ", ".join(Path(path).name for path in self.paths),
+            given.log_name(self.settings),
             self.log,
             self.horizon,
             self.discount,
@@ -139,6 +129,8 @@ class LogStudy(Study):
             return None
         if self.rewards is None and self.log.reward is None:
             raise InputError("target= needs rewards: the log has none, so pass rewards=")
+        if self.methods.target is not None:
+            return PairTable(as_table(self.methods.target, self.log, self.horizon)[None], None)
         target = read_policy(path, *self.labels, self.horizon, self.settings.encoding)
         if (gap := first_true(~target.values.any(-1) & self.seen.any(-1))) is not None:
             step = f" at step {gap[1]}" if target.values.shape[1] > 1 else ""
@@ -146,7 +138,3 @@ class LogStudy(Study):
         if unknown := sorted(set(target.tasks or ()) - set(self.tasks or target.tasks or ())):
             raise InputError(f"{path}: task {unknown[0]!r} is not in {self.settings.rewards}")
         return target
-
-
-def _names(given: Any) -> str | list[str]:
-    return list(map(str, given)) if isinstance(given, list) else str(given)

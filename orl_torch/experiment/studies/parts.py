@@ -14,13 +14,21 @@ from orl_torch.models import Loss
 from orl_torch.offline import Estimator, Learner
 
 
+class TargetColumn(str):
+    """The name of a column that holds the actions of the policy to value."""
+
+
 @dataclass
 class Methods:
-    """What a study applies to the log and to each fit. None leaves the choice to the study."""
+    """What a study applies to the log and to each fit. None leaves the choice to the study.
+
+    `target` is a function, a stored policy or a `TargetColumn`; None if it is a table, or absent.
+    """
 
     learner: Learner | None
     estimator: Estimator | None
     metrics: dict[str, Callable[[MDP, MDP], Any]]
+    target: Any = None
 
 
 @dataclass

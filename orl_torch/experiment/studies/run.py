@@ -67,20 +67,11 @@ class Run:
             board.trace(concluded, episodes)
             values |= concluded
             board.margins(values)
-        self._finish(model, curves, loggers)
-        return values
-
-    def _finish(
-        self, model: TransitionModel, curves: results.Curves, loggers: list[Logger]
-    ) -> None:
-        for logger in loggers:
-            logger.log_hyperparams(self.settings.in_use())
-            logger.log_metrics(curves[self.sizes[-1]])
-            logger.finalize("success")
         results.write_curves(self.folder, curves)
         save(model, self.folder)
-        results.write_results(self.folder, curves[self.sizes[-1]])
+        finish(self.folder, self.settings, curves, loggers)
         self.progress.tidy()
+        return values
 
     def _prepare(self, log: Log) -> Fitting:
         recipe, loss = self.training.recipe, self.training.loss
@@ -130,6 +121,15 @@ class Run:
             figure = pictures.model_error(errors.reshape(by_step).nanmean(0), visits, *labels)
             board.picture("model_error", figure, episodes)
         return values | measured
+
+
+def finish(folder: Path, settings: Settings, curves: results.Curves, loggers: list[Logger]) -> None:
+    """Write the values. The results come last, since they mark the run as finished."""
+    for logger in loggers:
+        logger.log_hyperparams(settings.in_use())
+        logger.log_metrics(curves[max(curves)])
+        logger.finalize("success")
+    results.write_results(folder, curves[max(curves)])
 
 
 def doubling(total: int, points: int) -> list[int]:

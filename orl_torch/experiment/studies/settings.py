@@ -20,6 +20,8 @@ class Columns:
     truncated: str | None
     propensity: str | None
     group: Any
+    observation: Any = None
+    next_observation: Any = None
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice
@@ -14,6 +15,7 @@ from orl_torch.mdp import MDP
 from orl_torch.offline import Estimate, estimate, learn
 from orl_torch.offline.api import INTERVALS
 from orl_torch.offline.learners import Plugin
+from orl_torch.offline.tabulating import as_table
 from orl_torch.offline.task import check_reward_range
 from orl_torch.planning import evaluate, plan
 
@@ -29,9 +31,14 @@ class Valuation:
         self.true, self.learner = true, methods.learner
         self.policy: Tensor | None = None
         alone = methods.estimator is not None and methods.learner is None
-        self.target = self._target(
-            settings.target or ("optimal" if alone else None), behavior, log, settings
-        )
+        if methods.target is not None:
+            every = torch.arange(true.states)
+            self.target: Tensor | None = as_table(methods.target, log, true.horizon, every).to(
+                true.device
+            )
+        else:
+            name = settings.target or ("optimal" if alone else None)
+            self.target = self._target(name, behavior, log, settings)
         given = settings.interval != "asymptotic" or settings.reward_range is not None
         if given and self.target is None and self.learner is None:
             raise InputError("interval and reward_range have no effect without learner= or target=")
@@ -56,13 +63,7 @@ class Valuation:
         return values
 
     def _beside_truth(self, group: str, found: Estimate, policy: Tensor) -> dict[str, float]:
-        truth, judged = float(evaluate(self.true, policy).value), found.kind != "none"
-        value = found.value if judged else math.nan  # or it would be an in-sample one
-        rounding = 1e-12 * abs(truth)
-        covered = found.lower - rounding <= truth <= found.upper + rounding if judged else math.nan
-        named = {"value": value, "lower": found.lower, "upper": found.upper, "true_value": truth}
-        named |= {"error": value - truth, "covered": covered}
-        return {f"{group}/{name}": float(number) for name, number in named.items()}
+        return beside_truth(group, found, float(evaluate(self.true, policy).value))
 
     def _target(
         self, name: str | None, behavior: Tensor, log: Log, settings: Settings
@@ -85,3 +86,14 @@ class Valuation:
             return true.as_policy(table.values[0])
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
+
+
+def beside_truth(group: str, found: Estimate, truth: float) -> dict[str, float]:
+    """The tags of an estimate whose `truth` is known."""
+    judged = found.kind != "none"
+    value = found.value if judged else math.nan  # or it would be an in-sample one
+    rounding = 1e-12 * abs(truth)
+    covered = found.lower - rounding <= truth <= found.upper + rounding if judged else math.nan
+    named = {"value": value, "lower": found.lower, "upper": found.upper, "true_value": truth}
+    named |= {"error": value - truth, "covered": covered}
+    return {f"{group}/{name}": float(number) for name, number in named.items()}

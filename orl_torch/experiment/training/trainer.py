@@ -16,13 +16,13 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from orl_torch.checks import InputError, check_count
 from orl_torch.data import Log
+from orl_torch.devices import pick_device, usable_gpus
 from orl_torch.experiment.training.batches import TransitionData
-from orl_torch.experiment.training.devices import pick_device, usable_gpus
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.experiment.training.manners import honest_exits, quiet
 from orl_torch.experiment.training.monitor import Monitor
-from orl_torch.experiment.training.recipe import Recipe
-from orl_torch.models import Loss, TransitionModel
+from orl_torch.experiment.training.recipe import Recipe, network_parameters
+from orl_torch.models import AnchorModel, Loss, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
 
 Model = TypeVar("Model", bound=TransitionModel)
@@ -77,25 +77,37 @@ def fit(fitting: Fitting, ckpt_path: str | Path | None = None, **options: Any) -
     )
     with quiet(), honest_exits(), torch.random.fork_rng(gpus), _borrowed(fitting.model, single):
         trainer.fit(fitting, datamodule=fitting.data, ckpt_path=ckpt_path, weights_only=True)
+    model, data = fitting.model, fitting.data
+    if isinstance(model, AnchorModel) and data.held_out is not None and network_parameters(model):
+        model.shrink(data.training, data.held_out)
 
 
 def make_trainer(
     fitting: Fitting, start_method: Literal["popen", "spawn"] = "popen", **given: Any
 ) -> Trainer:
     """Lightning's `Trainer` with the `given` arguments, of which None means our default."""
-    if unknown := sorted(given.keys() - TRAINER_OPTIONS):
-        raise InputError(f"{unknown[0]} is no argument of Lightning's Trainer")
-    given, whole_epochs = (
-        {k: x for k, x in given.items() if x is not None},
-        fitting.recipe.multiplicative,
-    )
-    if whole_epochs:
+    if whole_epochs := fitting.recipe.multiplicative:
         _check_multiplicative(given)
-    devices, callbacks = given.get("devices", 1), _callbacks(fitting, given.get("callbacks", []))
     options: dict[str, Any] = {
-        "devices": devices,
         "max_epochs": fitting.model.max_rounds if whole_epochs else GRADIENT_EPOCHS,
         "accumulate_grad_batches": max(1, len(fitting.data)) if whole_epochs else 1,
+    }
+    devices = check_count("devices", 1 if given.get("devices") is None else given["devices"])
+    if devices > 1:  # every process holds the same counts and features, so none need sending
+        options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
+    callbacks = _callbacks(fitting, given.get("callbacks") or [])
+    return assembled(options, given | {"callbacks": callbacks})
+
+
+def assembled(ours: dict[str, Any], given: dict[str, Any]) -> Trainer:
+    """A quiet `Trainer` with `ours` as its defaults, or a message on what is wrong with `given`."""
+    if unknown := sorted(given.keys() - TRAINER_OPTIONS):
+        raise InputError(f"{unknown[0]} is no argument of Lightning's Trainer")
+    given = {k: x for k, x in given.items() if x is not None}
+    devices, callbacks = given.get("devices", 1), given.get("callbacks", [])
+    callbacks = [callbacks] if isinstance(callbacks, Callback) else callbacks
+    options: dict[str, Any] = {
+        "devices": devices,
         "use_distributed_sampler": False,
         "logger": False,
         "enable_checkpointing": any(isinstance(x, Checkpoint) for x in callbacks),
@@ -105,11 +117,10 @@ def make_trainer(
     accelerator = pick_device(given.get("accelerator", "auto"), devices).type
     if given.get("max_epochs", -1) != -1:  # which is Lightning's "no limit"
         check_count("max_epochs", given["max_epochs"])
-    if devices > 1:  # every process holds the same counts and features, so none need sending
-        options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
     if "strategy" not in given and given.get("num_nodes", 1) == 1:
         options["plugins"] = [LightningEnvironment()]  # a Slurm job is no sign of a cluster fit
-    options |= given | {"accelerator": accelerator, "callbacks": callbacks}
+    options |= ours | given
+    options["accelerator"] = accelerator
     try:
         with quiet():
             return Trainer(**options)

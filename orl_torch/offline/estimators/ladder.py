@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 
 from torch import Tensor
 
@@ -27,7 +28,7 @@ def climb(found: HeldOut, markov: Callable[[], Scored]) -> Scored:
     fit, full = found.fit, DoublyRobust().score(found)
     is_open = full.effective_size >= MIN_EFFECTIVE_SIZE
     if fit.diagnosis.history_matters:
-        return full if is_open else _last_steps(found)
+        return full if is_open else last_steps(found)
     narrow = markov()
     if not is_open:
         return narrow
@@ -43,16 +44,20 @@ def _width(scored: Scored) -> float:
     return upper - lower
 
 
-def _last_steps(found: HeldOut) -> Scored:
-    """With the longest window of k steps that is open, widened by the change since k / 2."""
+def open_windows(found: HeldOut) -> list[weights.Weights]:
+    """The marginal weights, and those of each longer window that leaves enough episodes."""
     windows = list[weights.Weights]()
-    for raw in weights.windows(found):
+    for raw in islice(weights.windows(found), MAX_WINDOW):
         window = weights.normalised(found, raw)
         if windows and window.effective_size < MIN_EFFECTIVE_SIZE:
             break
         windows.append(window)
-        if len(windows) == MAX_WINDOW:
-            break
+    return windows
+
+
+def last_steps(found: HeldOut) -> Scored:
+    """With the longest window of k steps that is open, widened by the change since k / 2."""
+    windows = open_windows(found)
 
     def scored(k: int, older: bool = True) -> Scored:
         rows = windows[k - 1].rows + older * windows[0].rows * _earlier_excess(found, k)

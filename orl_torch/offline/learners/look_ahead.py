@@ -33,10 +33,10 @@ class LookAhead:
         if step == table.task.horizon - 1:
             return q, variance
         nearby = range(step, min(step + SHARED_STEPS, table.task.horizon - 1))
-        shared = torch.cat([table.rows_at(h) for h in nearby])
+        shared = torch.cat([table.episodes.at(h) for h in nearby])
         for effects in (self._near, self._far):
             late = torch.zeros_like(q)
-            for rows in (shared, table.rows_at(step)):
+            for rows in (shared, table.episodes.at(step)):
                 left = effects(rows) - late.flatten()[table.episodes.pair[rows]]
                 more, doubt = table.departure(rows, left)
                 late, variance = late + more, variance + doubt
@@ -45,7 +45,7 @@ class LookAhead:
 
     def record(self, step: int, later: Tensor, q: Tensor, policy: Tensor) -> None:
         """Note the step's residuals, given its values `q` and its `policy` [S, A]."""
-        table, episodes, rows = self.table, self.table.episodes, self.table.rows_at(step)
+        table, episodes, rows = self.table, self.table.episodes, self.table.episodes.at(step)
         pair = episodes.pair[rows]
         ratio = policy.flatten()[pair] / episodes.propensity[rows] * episodes.carry[rows]
         error = table.targets(rows, later) - q.flatten()[pair]

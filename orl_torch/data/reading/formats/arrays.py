@@ -4,13 +4,15 @@ import math
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from orl_torch.checks import InputError, check_size
+from orl_torch.data.observations import MAX_COLUMNS, vector_names
 from orl_torch.data.reading.formats.source import Request, Source, check_bytes, matches
 from orl_torch.files import unpacked_size
 
@@ -89,9 +91,46 @@ def as_column(values: Any) -> Any:
     array = array.reshape(len(array), math.prod(array.shape[1:]))
     if array.shape[1] == 1:
         return array[:, 0]
-    if array.dtype.kind == "f" and (array != array.round()).any():
-        raise InputError("its observations or actions are raw measurements: group them into bins")
+    check_discrete(array)
     return _joined(array.T)
+
+
+def check_discrete(array: Any) -> None:
+    if has_fractions(array):
+        raise InputError(
+            "its states or actions are raw measurements: name the former in columns.observation, "
+            "and group the latter into a few"
+        )
+
+
+def has_fractions(array: Any) -> bool:
+    return bool(array.dtype.kind == "f" and (array != array.round()).any())
+
+
+def as_matrix(values: Any) -> Any:
+    """[N, d], with the parts of a tuple or a dictionary side by side."""
+    if isinstance(values, tuple | dict):
+        parts = values.values() if isinstance(values, dict) else values
+        return np.hstack([as_matrix(part) for part in parts])
+    array = np.asarray(values)
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def entry_names(name: str, read: Callable[[], Any], request: Request) -> list[str]:
+    """The columns that the matrix which `read` gives is spread over, if it is observations."""
+    always, fractions = request.vectors or ((), ())
+    if not (matches([name], always) or (matches([name], fractions) and has_fractions(read()))):
+        return []
+    if (width := read().shape[1]) > MAX_COLUMNS:
+        raise InputError(f"{name} has {width:,} entries a row, past the limit of {MAX_COLUMNS}")
+    return vector_names(name, width)
+
+
+def _spread(name: str, array: Array, request: Request) -> dict[str, Array]:
+    read = cache(lambda: as_matrix(array.read()))
+    names = entry_names(name, read, request) if len(array.shape) > 1 else []
+    entries = (Array(array.shape[:1], partial(lambda i: read()[:, i], i)) for i in count())
+    return dict(zip(names, entries, strict=False)) or {name: array}
 
 
 def _joined(parts: Any) -> Any:
@@ -123,7 +162,9 @@ def _source(arrays: Mapping[str, Array], request: Request, form: str) -> Source:
     if len(set(wanted.values())) > 1:
         raise InputError(f"its arrays differ in length: {wanted}")
     rows = Counter((wanted or lengths).values()).most_common(1)[0][0]
-    header = [name for name, n in lengths.items() if n == rows]
+    kept = (_spread(name, arrays[name], request) for name, n in lengths.items() if n == rows)
+    arrays = {name: array for own in kept for name, array in own.items()}
+    header = list(arrays)
 
     def select(places: Sequence[int]) -> "DuckDBPyRelation":
         for i in places:

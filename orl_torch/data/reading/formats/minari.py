@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from orl_torch.checks import InputError
-from orl_torch.data.reading.formats.arrays import as_column, stored
+from orl_torch.data.reading.formats.arrays import (
+    as_column,
+    as_matrix,
+    check_discrete,
+    entry_names,
+    stored,
+)
 from orl_torch.data.reading.formats.source import Request, Source
 from orl_torch.data.reading.formats.text import open_rows
 
 _PARTS = ("observations", "actions", "rewards", "terminations", "truncations")
+_COLUMNS = ("action", "reward", "terminated", "truncated")
 
 
 def data_folder(folder: Path) -> Path | None:
@@ -20,25 +28,31 @@ def data_folder(folder: Path) -> Path | None:
 
 def open_minari(data: Path, request: Request) -> Source:
     try:
-        return open_rows(_rows(data), request, "Minari dataset")
-    except (KeyError, TypeError, AssertionError) as error:
+        return open_rows(_rows(data, request), request, "Minari dataset")
+    except (KeyError, IndexError, TypeError, AssertionError) as error:
         raise InputError(f"not a readable Minari dataset: {error!r}") from error
 
 
-def _rows(data: Path) -> Iterator[tuple[Any, ...]]:
-    yield "episode", "state", "action", "reward", "next_state", "terminated", "truncated"
-    file = data / "main_data.hdf5"
+def _rows(data: Path, request: Request) -> Iterator[tuple[Any, ...]]:
+    file, names = data / "main_data.hdf5", None
     for number, episode in _hdf5_episodes(file) if file.exists() else _arrow_episodes(data):
-        states, actions, rewards, *ends = (_cells(episode[name], name) for name in _PARTS)
-        following = [*states[1:], None][: len(actions)]  # the final observation may be missing
-        for row in zip(states[: len(actions)], actions, rewards, following, *ends, strict=True):
-            yield number, *row
+        observed = episode["observations"]
+        if names is None:
+            names = entry_names("observations", partial(as_matrix, observed), request)
+            now = names or ["state"]
+            yield "episode", *now, *(f"next_{x}" for x in now), *_COLUMNS
+        states = as_matrix(observed).tolist() if names else [[x] for x in _labels(observed)]
+        actions, others = (
+            _labels(episode["actions"]),
+            (as_column(episode[x]).tolist() for x in _PARTS[2:]),
+        )
+        following = [*states[1:], [None] * len(now)]  # the final observation may be missing
+        for i, row in enumerate(zip(actions, *others, strict=True)):
+            yield number, *states[i], *following[i], *row
 
 
-def _cells(values: Any, name: str) -> list[Any]:
-    column = as_column(values)
-    if name in _PARTS[:2] and column.dtype.kind == "f" and (column != column.round()).any():
-        raise InputError(f"its {name} are raw measurements: group them into bins")
+def _labels(values: Any) -> list[Any]:
+    check_discrete(column := as_column(values))
     return list(column.tolist())
 
 

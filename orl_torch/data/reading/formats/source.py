@@ -1,12 +1,12 @@
 """What every format gives: a header, and the columns that are asked for."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orl_torch.checks import InputError
+from orl_torch.data.spellings import header_key
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 MAX_BYTES = 2**31
 """Of a text file or a workbook, once it is unpacked."""
 HEADER_SEARCH_ROWS = 50
+
+
+class Vectors(NamedTuple):
+    """The arrays whose entries become columns: `always`, or if they hold `fractions`."""
+
+    always: Collection[str]
+    fractions: Collection[str]
 
 
 class Request(NamedTuple):
@@ -24,6 +31,7 @@ class Request(NamedTuple):
     wanted: Collection[str]
     encoding: str | None = None
     sheets: Sequence[str] = ()
+    vectors: "Vectors | None" = None
 
 
 @dataclass(frozen=True)
@@ -52,11 +60,6 @@ def numbered(
     return relation.project(
         ", ".join(f"#{i + 1} AS c{j}" for i, j in zip(places, names, strict=True))
     )
-
-
-def header_key(name: str) -> str:
-    """A column name without the differences of case and spacing that people do not mean."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def matches(cells: Iterable[Any], wanted: Collection[str]) -> int:

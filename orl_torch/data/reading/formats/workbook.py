@@ -16,10 +16,10 @@ from orl_torch.data.reading.formats.source import (
     Request,
     Source,
     check_bytes,
-    header_key,
     matches,
 )
 from orl_torch.data.reading.formats.text import open_rows
+from orl_torch.data.spellings import header_key
 from orl_torch.files import unpacked_size
 
 NO_VALUE = "=formula without a value"

@@ -1,0 +1,2 @@
+_target_: orl_torch.envs.inventory
+horizon: 20

@@ -1,0 +1,2 @@
+_target_: orl_torch.learners.Blend
+pessimism: 0.3

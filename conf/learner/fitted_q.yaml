@@ -1,0 +1,2 @@
+_target_: orl_torch.learners.FittedQ
+pessimism: 0.3

@@ -1,0 +1,180 @@
+"""Raw measurements: named columns of numbers or categories, any of which may be missing."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, first_true
+from orl_torch.data import spellings
+from orl_torch.data.labels import matched, positions
+
+MAX_COLUMNS = 512
+
+
+class Column(NamedTuple):
+    """A column of numbers, or one of indices into its `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """`values` [S, d] in float64 on the CPU, with NaN for what is missing."""
+
+    columns: tuple[Column, ...]
+    values: Tensor
+
+    @classmethod
+    def of(cls, rows: Any, columns: Sequence[Column] | None = None) -> "Observations":
+        """From a DataFrame, a dictionary of columns or an array [S, d].
+
+        Given `columns`, the rows must have those, and only their categories; others are ignored.
+        Otherwise a column that holds nothing but numbers is numeric.
+        """
+        given = _named(rows, columns)
+        if columns is None:
+            columns = [_inferred(name, _cells(name, given[name])) for name in given]
+        parts = [_values(x, _cells(x.name, given[_key(x.name, given)])) for x in columns]
+        lengths = set(map(len, parts)) or {len(_cells(x, given[x])) for x in given}
+        if len(lengths) != 1:
+            raise InputError(f"the rows' columns must have one length, not {sorted(lengths)}")
+        values = torch.stack(parts, 1) if parts else torch.zeros(lengths.pop(), 0).double()
+        return cls(tuple(columns), values)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Observations"]) -> "Observations":
+        """One after another. Columns and categories are matched by name."""
+        if len({frozenset(x.name for x in part.columns) for part in parts}) > 1:
+            raise InputError("the logs do not have the same observation columns")
+        columns = []
+        for name, _ in parts[0].columns:
+            each = [dict(part.columns)[name] for part in parts]
+            if None in each and any(each):
+                raise InputError(f"{name} holds numbers in one log and categories in another")
+            united = tuple(dict.fromkeys(x for labels in each for x in labels or ()))
+            columns.append(Column(name, united or None))
+        return cls(tuple(columns), torch.cat([part.like(columns).values for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def select(self, rows: Tensor | slice) -> "Observations":
+        """Those at a mask or at indices."""
+        return Observations(self.columns, self.values[rows])
+
+    def like(self, columns: Sequence[Column]) -> "Observations":
+        """The same rows with just these `columns`, and indices into their categories."""
+        if not all(column in self.columns for column in columns):
+            return Observations.of(self.rows(), columns)
+        places = [self.columns.index(column) for column in columns]
+        return Observations(tuple(columns), self.values[:, places])
+
+    def rows(self) -> "Rows":
+        """An array for each column's name: floats with NaN, or text with None, where missing."""
+        found = Rows()
+        for (name, categories), values in zip(self.columns, self.values.T, strict=True):
+            if categories is None:
+                found[name] = values.numpy().copy()
+            else:
+                found[name] = np.array([*categories, None], object)[values.nan_to_num(-1).long()]
+        return found
+
+
+class Rows(dict[str, Any]):
+    """Columns by name, with a message for one that is not there."""
+
+    def __missing__(self, name: str) -> Any:
+        return self[_key(name, self)]
+
+
+def vector_names(name: str, width: int) -> list[str]:
+    """The columns that the entries of a vector become."""
+    return [f"{name}_{i}" for i in range(width)]
+
+
+def _named(rows: Any, columns: Sequence[Column] | None) -> dict[str, Any]:
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        names = rows if isinstance(rows, Mapping) else rows.columns
+        return dict(pair for name in names for pair in _spread(str(name), rows[name]))
+    if hasattr(rows, "to_dict"):  # one row of a DataFrame
+        return _named(rows.to_dict(), columns)
+    if np.ndim(rows) != 2:
+        raise InputError("rows must be a DataFrame, a dictionary of columns or an array [N, d]")
+    return dict(_spread("observations", rows))
+
+
+def _spread(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
+    if hasattr(cells, "columns"):
+        raise InputError(f"the rows have more than one column {name!r}")
+    if np.ndim(cells) < 2:
+        yield name, cells
+    else:
+        array = np.asarray(cells).reshape(len(cells), -1)
+        yield from zip(vector_names(name, array.shape[1]), array.T, strict=True)
+
+
+def _key(name: str, given: Mapping[str, Any]) -> str:
+    alike = [x for x in given if spellings.header_key(x) == spellings.header_key(name)]
+    if name not in given and len(alike) != 1:
+        raise InputError(f"no column {name!r} among {', '.join(map(repr, list(given)[:30]))}")
+    return name if name in given else alike[0]
+
+
+def _cells(name: str, cells: Any) -> Any:
+    """An array of numbers, or of text in which an empty cell is missing."""
+    array = np.atleast_1d(cells.cpu() if isinstance(cells, Tensor) else cells)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "U" and isinstance(cells, list | tuple):
+        array = np.array(cells, object)  # or a NaN among text would have become text
+    return np.array(["" if _is_missing(x) else str(x).strip() for x in array.tolist()], str)
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT"))
+
+
+def _inferred(name: str, cells: Any) -> Column:
+    labels = np.unique(cells).tolist() if cells.dtype.kind == "U" else []
+    if all(spellings.measurement(label) is not None for label in labels):
+        return Column(name)
+    return Column(name, tuple(filter(None, labels)))
+
+
+def _values(column: Column, cells: Any) -> Tensor:
+    name, categories = column
+    if categories is None and cells.dtype.kind != "U":
+        values = torch.from_numpy(cells.astype(float))
+    else:
+        distinct, inverse = np.unique(cells, return_inverse=True)
+        labels = ["" if _is_missing(x) else str(x) for x in distinct.tolist()]
+        read = _numbers(name, labels) if categories is None else _codes(name, labels, categories)
+        values = read[torch.from_numpy(inverse)]
+    if (row := first_true(values.isinf())) is not None:
+        raise InputError(f"{name}[{row[0]}] is not a finite number")
+    return values
+
+
+def _numbers(name: str, labels: list[str]) -> Tensor:
+    numbers = list(map(spellings.measurement, labels))
+    if None in numbers:
+        raise InputError(f"{name} {labels[numbers.index(None)]!r} is not a number")
+    return torch.tensor(numbers, dtype=torch.float64)
+
+
+def _codes(name: str, labels: list[str], categories: tuple[str, ...]) -> Tensor:
+    """pandas reads NA as missing and other readers as a label, so each stands in for the other."""
+    codes = matched(labels, categories).double()
+    stand_ins = [x for x in categories if spellings.loose(x) in spellings.NOT_AVAILABLE]
+    for i in (codes < 0).nonzero()[:, 0].tolist():
+        if spellings.loose(labels[i]) not in ("", *spellings.NOT_AVAILABLE):
+            known = ", ".join(map(repr, categories[:8])) + ", ..." * (len(categories) > 8)
+            raise InputError(f"{name} {labels[i]!r} is not among the log's: {known}")
+        codes[i] = positions(stand_ins, categories)[0] if stand_ins else math.nan
+    return codes

@@ -1,0 +1,67 @@
+"""A table of rows that a policy is to act on, and that are to be written back."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from orl_torch.data.log import Headers
+from orl_torch.data.observations import Column, Observations
+from orl_torch.data.reading.formats.source import Source, Vectors
+from orl_torch.data.reading.measurements import read_numbers
+from orl_torch.data.reading.opening import open_table
+from orl_torch.data.reading.roles import Roles, find_roles
+from orl_torch.data.reading.table import Table
+
+
+class NewRows:
+    """`table` has a role for each of the `columns`, and one for each column of the file."""
+
+    def __init__(self, table: Table, columns: Sequence[Column], headers: Headers) -> None:
+        self.table, self.columns, self.headers = table, columns, headers
+
+    def observations(self) -> Observations:
+        table, found = self.table, {"": np.zeros(len(self.table))}  # a policy may need no column
+        for i, (name, categories) in enumerate(self.columns):
+            if categories is None:
+                found[name] = read_numbers(table, f"needed{i}").numpy()
+            else:
+                labels, (codes,) = table.labels(f"needed{i}")
+                found[name] = np.array([*labels, ""])[codes.numpy()]
+        return Observations.of(found, self.columns)
+
+    def steps(self, horizon: int) -> Tensor | None:
+        """[N], from 0, if the rows have the column that counted the log's."""
+        if "step" not in self.table:
+            return None
+        steps, first = self.table.whole_numbers("step"), self.headers.first_step
+        outside = (steps < first) | (steps >= first + horizon)
+        self.table.refuse(outside, "step", f"is not from {first} to {first + horizon - 1}")
+        return steps - first
+
+    def cells(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        """The header and the rows, as the file has them."""
+        header = self.table.source.header
+        cells = ", ".join(f"coalesce(cell{i}::VARCHAR, '')" for i in range(len(header)))
+        return header, self.table.db.execute(
+            f"SELECT {cells} FROM cells WHERE NOT blank"
+        ).fetchall()
+
+
+@contextmanager
+def open_rows(
+    path: Path, columns: Sequence[Column], headers: Headers, encoding: str | None = None
+) -> Iterator[NewRows]:
+    needed = {f"needed{i}": column.name for i, column in enumerate(columns)}
+    names = needed | ({"step": headers.step} if headers.step else {})
+
+    def cast(source: Source) -> Roles:
+        every = range(len(source.header))  # the first role makes any cell count as filling its row
+        own = {"row": list(every), **{f"cell{i}": [i] for i in every}}
+        return own | find_roles(source, names, needed)
+
+    vectors = Vectors([name.rpartition("_")[0] for name in needed.values()], ())
+    with open_table(path, list(names.values()), cast, encoding, (), vectors) as table:
+        yield NewRows(table, columns, headers)

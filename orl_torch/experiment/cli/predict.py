@@ -1,0 +1,69 @@
+"""The `orl-predict` command."""
+
+import argparse
+import csv
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+from orl_torch.checks import InputError, check_count
+from orl_torch.data.labels import shield
+from orl_torch.data.reading.new_rows import NewRows, open_rows
+from orl_torch.data.spellings import header_key, number
+from orl_torch.files import csv_writer
+from orl_torch.policies import Policy, load_policy
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "orl-predict", description="Write the rows of a table as CSV, with a run's action for each."
+    )
+    parser.add_argument("run", type=Path, help="the run's folder")
+    parser.add_argument("rows", type=Path, help="a table with the log's state or observations")
+    parser.add_argument("-o", "--output", type=Path, help="a new file; by default, standard output")
+    parser.add_argument("--step", type=int, help="from 0; by default, the log's step column, or 0")
+    parser.add_argument("--task", help="if the run had several")
+    parser.add_argument("--seed", type=int, default=0, help="for a policy that draws its action")
+    parser.add_argument("--encoding", help="of the rows; by default it is detected")
+    try:
+        _predict(parser.parse_args())
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        sys.exit(f"orl-predict: {error}")
+
+
+def _predict(given: argparse.Namespace) -> None:
+    if given.output is not None and given.output.exists():
+        raise InputError(f"{given.output} exists: choose another, or remove it")
+    policy = load_policy(given.run, given.task)
+    with open_rows(given.rows, policy.columns, policy.headers, given.encoding) as rows:
+        step = _step(rows, policy, given.step)
+        actions, header, cells = (
+            policy.predict(rows.observations(), step, given.seed),
+            *rows.cells(),
+        )
+    name = "policy_action" if "action" in map(header_key, header) else "action"
+    table = [[*header, name], *([*own, str(x)] for own, x in zip(cells, actions, strict=True))]
+    texts = (cell for row in table for cell in row)
+    to_screen = nullcontext(csv.writer(sys.stdout, lineterminator="\n"))
+    with csv_writer(given.output, texts) if given.output else to_screen as writer:
+        writer.writerows(map(_as_text, row) for row in table)
+
+
+def _step(rows: NewRows, policy: Policy, chosen: int | None) -> object:
+    if chosen is not None:
+        return check_count("--step", chosen, 0)
+    if (steps := rows.steps(policy.horizon)) is not None:
+        return steps
+    if policy.horizon > 1:
+        print("orl-predict: each row is taken for a first decision; see --step", file=sys.stderr)
+    return 0
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet must not run it. A signed number is no formula, and must stay a number."""
+    safe = shield(cell)
+    harmless = safe == cell or cell == "-" or any(number(cell, x) is not None for x in ".,")
+    return cell if harmless or cell.startswith("'") else safe

@@ -1,0 +1,52 @@
+"""What the user gave for a study of a log: the log itself, and a policy to value."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from orl_torch.checks import InputError, check_horizon, check_range
+from orl_torch.data import Log, read_log
+from orl_torch.data.reading.roles import parts
+from orl_torch.experiment.studies.parts import Methods, TargetColumn
+from orl_torch.experiment.studies.settings import Settings
+
+
+def given_log(settings: Settings, methods: Methods) -> Log:
+    columns = {role: _names(x) for role, x in asdict(settings.columns).items() if x is not None}
+    if methods.estimator is not None and settings.target is None:
+        raise InputError("estimator has no effect without target=: the report shows them all")
+    if by_column := isinstance(methods.target, TargetColumn):
+        columns["target"] = str(methods.target)
+    options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
+    sheets = () if settings.sheet is None else _names(settings.sheet)
+    try:
+        return read_log(
+            _paths(settings), columns, *options, settings.order, settings.reused_ids, sheets
+        )
+    except InputError as error:
+        if by_column and f"no column {str(methods.target)!r}" in str(error):
+            raise InputError(f"target= names no file and no function, and {error}") from error
+        raise
+
+
+def log_name(settings: Settings) -> str:
+    return ", ".join(Path(path).name for path in _paths(settings))
+
+
+def horizon_and_discount(log: Log, settings: Settings) -> tuple[int, float]:
+    horizon = check_horizon(log.horizon if settings.horizon is None else settings.horizon)
+    return horizon, check_range(
+        "discount", 1 if settings.discount is None else settings.discount, 0, 1
+    )
+
+
+def reading_notes(log: Log) -> tuple[str, ...]:
+    return tuple(f"{fact}: {text}." for fact, text in log.reading.items())
+
+
+def _paths(settings: Settings) -> list[str]:
+    return list(parts(_names(settings.log)))
+
+
+def _names(given: Any) -> str | list[str]:
+    return list(map(str, given)) if isinstance(given, list) else str(given)

@@ -1,0 +1,117 @@
+"""Planning in the anchor model over raw measurements."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.devices import pick_device
+from orl_torch.mdp import MDP
+from orl_torch.models.observed import Course, ObservationModel
+from orl_torch.models.observed.anchors import feature_map
+from orl_torch.offline.learners.approximate import PESSIMISM, Approximate, standard_error
+from orl_torch.offline.observed.crossfit import Lesson
+from orl_torch.offline.observed.regression import STAGED
+from orl_torch.planning import plan
+from orl_torch.policies.critics import AnchorCritic, Critic, charged
+
+MAX_STATES, MAX_NUMBERS = 2**15, 2**24
+"""Of the planned MDP: its states, and those times its steps or its weights a state."""
+
+Trainer = Callable[[Course, bool], None]
+"""Runs a course, and is told whether it is the whole log's."""
+
+
+class Anchors(Approximate):
+    """Fits an `ObservationModel`, and plans in its low-rank kernel with `orl.plan`.
+
+    Args:
+        anchors, hidden: K, and the width of the networks.
+        features: a feature map of your own: a module, or a class or function that makes one and
+            may take `state_dim` and `action_dim`. It gets the encoded inputs and one-hot actions.
+        trainer: by default, plain torch on `device`.
+        device: by default, the GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        pessimism: float = PESSIMISM,
+        anchors: int = 32,
+        hidden: int = 64,
+        features: Any = None,
+        state_features: Any = None,
+        trainer: Trainer | None = None,
+        device: Any = None,
+    ) -> None:
+        super().__init__(pessimism, state_features)
+        self.sizes, self.features = {"anchors": anchors, "hidden": hidden}, features
+        self.trainer, self.device = trainer, device
+
+    def critics(self, lesson: Lesson) -> dict[str, Critic]:
+        data, horizon, device = lesson.data, lesson.task.horizon, self.device or pick_device("auto")
+        planner = _Planner(lesson) if horizon > 1 and data.moved.sum() > 1 else None
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(lesson.seed)
+            own = (
+                None
+                if self.features is None
+                else feature_map(self.features, data.x.shape[1], lesson.actions)
+            )
+            timed = horizon <= STAGED or lesson.steps_differ
+            model = ObservationModel.of(
+                data, lesson.actions, **self.sizes, timed=timed, features=own
+            )
+            course = Course(model, data, planner.next_values if planner else None)
+            self.trainer(course, lesson.whole) if self.trainer else course.run(device)
+        model.cpu().eval().zero_grad()
+        values = torch.zeros(horizon, model.sizes["anchors"], dtype=torch.float64)
+        values = planner.anchor_values(model) if planner else values
+        error = self.pessimism * _errors(model, lesson, values)
+        values = planner.anchor_values(model, error.mean()) if planner else values
+        return {"the anchor model": AnchorCritic(model, values, error)}
+
+
+class _Planner:
+    """Plans among a sample of a lesson's next observations."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson, self.task, data = lesson, lesson.task, lesson.data
+        states = min(MAX_STATES, MAX_NUMBERS // max(self.task.horizon, 32 * lesson.actions))
+        self.moves = data.select(data.moved.nonzero()[:states, 0])
+        self.offered = lesson.behavior(self.moves.next_x)
+
+    def anchor_values(self, model: ObservationModel, error: Tensor | float = 0.0) -> Tensor:
+        """discount * P_k V_(h+1) [H, K], on the model's device."""
+        device = model.ramp_edges.device
+        kernel, rewards = model.kernel(self.moves.to(device))
+        allowed = self.offered.to(device) > 0
+        rewards = charged(rewards, error, self.offered.to(device)).masked_fill(~allowed, 0)
+        mdp = MDP(kernel, rewards, self.task.horizon, discount=self.task.discount, allowed=allowed)
+        return self.task.discount * kernel.basis_values(plan(mdp).v[1:])
+
+    def next_values(self, model: ObservationModel) -> Tensor:
+        """[N, T], with one step to go, a quarter of them and all but one."""
+        values, last = self.anchor_values(model), self.task.horizon - 1
+        steps = sorted({last, last - (last - 1) // 4, 1})
+        return _next_values(model, self.lesson, self.lesson.data.next_x, values[steps]).T
+
+
+def _next_values(model: ObservationModel, lesson: Lesson, x: Tensor, values: Tensor) -> Tensor:
+    """V [T, N] at the inputs `x`, given the anchors' `values` [T, K]."""
+    q = model.q(x.to(values.device), values.unsqueeze(1))
+    return q.masked_fill(lesson.behavior(x).to(q.device) == 0, -torch.inf).amax(-1)
+
+
+def _errors(model: ObservationModel, lesson: Lesson, values: Tensor) -> Tensor:
+    """Each step's standard error [H], from the Bellman residuals of a sample of the rows."""
+    data, horizon = lesson.data, len(values)
+    size = max(256, min(2**12, 2**22 // (horizon * lesson.actions)))
+    shown = data.moved | data.ended
+    sample = data.select((shown | ~shown.any()).nonzero()[:size, 0])
+    q = model.q(sample.x, values.unsqueeze(1))[:, torch.arange(sample.rows), sample.action]
+    later = _next_values(model, lesson, sample.next_x, values).roll(-1, 0) * sample.moved
+    later[-1] = 0
+    residuals = sample.reward + lesson.task.discount * later - q
+    return torch.tensor([standard_error(x, data.rows) for x in residuals], dtype=torch.float64)

@@ -1,0 +1,1 @@
+"""Learning and valuing where the states are raw measurements."""

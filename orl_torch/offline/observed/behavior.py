@@ -1,0 +1,134 @@
+"""Fitting the logging policy to observations, and finding where an action was not on offer."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.models.observed.forest import DEPTH, LEAVES, Forest
+from orl_torch.models.observed.ridge import INTERCEPT, with_intercept
+from orl_torch.offline.observed.boosting import MIN_ROWS, boosted
+from orl_torch.policies.behavior import Behavior, with_edges
+
+if TYPE_CHECKING:
+    from orl_torch.offline.observed.trajectories import Trajectories
+
+ROWS_TIMES_ACTIONS = 2**18
+SURPRISE = 8.0
+"""The rows of an action that a region must be short of before it counts as closed there."""
+CLEARANCE = 0.5
+"""Near a closed region, an action needs this share of the chance that it usually has."""
+EDGES, EDGE_WEIGHT = 8, 30.0
+_ABSENT = -30.0
+
+
+def cross_fitted(episodes: "Trajectories") -> tuple[list[Behavior], Tensor, Tensor]:
+    """The fits without each fold and, last, the whole log's; and two held-out chances [N, A].
+
+    The first are zero where the action is closed. The second, like the fits, also keep clear of
+    the edge of such a region: a plan would be drawn to just where that was placed too far out.
+    """
+    x, action, actions = episodes.x, episodes.log.action, episodes.actions
+    most = max(ROWS_TIMES_ACTIONS // actions, 2**13)
+    subsets = (episodes.training(k, most) for k in (*range(episodes.folds), None))
+    fits = [_fit(x[rows], action[rows], episodes.checking[rows], actions) for rows in subsets]
+    linear, trees = torch.empty(2, len(x), actions, dtype=torch.float64)
+    for k in range(episodes.folds):
+        rows = episodes.held_out(k)
+        linear[rows], trees[rows] = fits[k].members(x[rows])
+    taken = [chances.gather(1, action.unsqueeze(-1)) for chances in (linear, trees)]
+    shares = torch.linspace(0, 1, 5, dtype=torch.float64)
+    share = float(shares[(taken[0].lerp(taken[1], shares) + 1e-6).log().sum(0).argmax()])
+    fitted, never = linear.lerp_(trees, share), min(len(x) ** -0.5, 0.02, 0.2 / actions)
+    cutoff = torch.tensor([_cutoff(fitted[:, a], action == a, never) for a in range(actions)])
+    plain = replace(fits[-1], cutoff=(cutoff := cutoff.double()), floor=never)
+    if share >= 0.5:  # or the chances fall smoothly, and the small ones are real
+        usual = action.bincount(fitted.gather(1, action.unsqueeze(-1))[:, 0], actions)
+        usual /= action.bincount(None, actions).clamp(min=1)
+        cutoff = cutoff.maximum(CLEARANCE * usual * (cutoff > 0))
+    fits = [replace(fit, tree_share=share, cutoff=cutoff, floor=never) for fit in fits]
+    return fits, plain.on_offer(fitted), fits[-1].on_offer(fitted)
+
+
+def given_past(chances: Tensor, action: Tensor, past: Tensor, rows: Tensor) -> Tensor:
+    """The chance [N] of each `action`, mended by the episode's `past` [N, d] if that helps."""
+    spread, centre = torch.std_mean(past, 0, correction=0)
+    now, past = chances.log(), (past - centre) / spread.clamp(min=1e-300)
+    fits = []
+    for inputs in (now, torch.cat([now, past], 1)):
+        logits = with_intercept(inputs) @ _logistic(inputs[rows], action[rows], chances.shape[1])
+        fits.append(logits.log_softmax(-1).gather(1, action.unsqueeze(-1))[:, 0])
+    gain, parameters = (fits[1] - fits[0])[rows].sum(), past.shape[1] * (chances.shape[1] - 1)
+    if gain > parameters + SURPRISE:
+        return fits[1].exp().clamp(min=float(chances.min()))
+    return chances.gather(1, action.unsqueeze(-1))[:, 0]
+
+
+def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
+    forests, values = [Forest.empty()] * actions, [torch.zeros(0, LEAVES).double()] * actions
+    counts = action[~checking].bincount(minlength=actions)
+    offsets, shown = (counts.double() + 1e-9).log(), counts.nonzero()[:, 0].tolist()
+    checked = checking & (counts[action] > 0)
+    edges, linear = _edges(x, action), _logistic(x, action, actions)
+    if len(shown) > 1 and checked.sum() >= MIN_ROWS:
+        trees, rounds = boosted(
+            "Classifier",
+            with_edges(x, edges),
+            action,
+            ~checking,
+            checked,
+            max_depth=DEPTH - 1,
+            max_bins=255,
+        )
+        scored = shown[1:] if len(shown) == 2 else shown  # two classes have one score
+        offsets = torch.full_like(offsets, _ABSENT).index_fill(0, torch.tensor(shown), 0)
+        offsets[scored] = torch.tensor(trees._baseline_prediction).flatten()
+        for output, own in enumerate(scored):
+            forests[own], values[own] = Forest.of(trees, rounds, output)
+    return Behavior(linear, edges, tuple(forests), tuple(values), offsets, 1.0, 0 * offsets, 0.0)
+
+
+def _edges(x: Tensor, action: Tensor) -> Tensor:
+    """For the commonest actions, the half-space [D + 1, E] that most nearly holds all their rows.
+
+    Trees would make a staircase of a rule that weighs several columns.
+    """
+    common = action.bincount().argsort(descending=True, stable=True)[:EDGES]
+    return torch.stack(
+        [_logistic(x, (action == a).long(), 2, EDGE_WEIGHT)[:, 1] for a in common], 1
+    )
+
+
+def _logistic(x: Tensor, action: Tensor, actions: int, weight: float = 1.0) -> Tensor:
+    """Coefficients [D + 1, A]. The rows of action 1 have `weight`."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    shown, found = action.unique().tolist(), torch.zeros(x.shape[1] + 1, actions).double()
+    found[-1], found[-1, shown] = _ABSENT / INTERCEPT, 0
+    if len(shown) > 1:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit: Any = LogisticRegression().fit(
+                x.double().numpy(), action.numpy(), (1 + (weight - 1) * (action == 1)).numpy()
+            )
+        scored = shown[1:] if len(shown) == 2 else shown
+        found[:-1, scored] = torch.tensor(fit.coef_).T
+        found[-1, scored] = torch.tensor(fit.intercept_) / INTERCEPT
+    return found
+
+
+def _cutoff(fitted: Tensor, taken: Tensor, never: float) -> float:
+    """The `fitted` chance below which the action was really `taken` less often than `never`.
+
+    A classifier's small chances are seldom small enough, so they are calibrated first.
+    """
+    from sklearn.isotonic import isotonic_regression
+
+    fitted, order = fitted.sort(stable=True)
+    rare = int((isotonic_regression(taken[order].double().numpy()) < never).sum())
+    share = float(taken.double().mean())
+    if rare == len(fitted) or (share < never and taken[order[rare:]].sum() < SURPRISE):
+        return 1.0
+    return float((fitted[rare - 1] + fitted[rare]) / 2) if rare * share >= SURPRISE else 0.0

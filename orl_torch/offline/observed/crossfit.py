@@ -1,0 +1,119 @@
+"""A log of observations made ready for one task, and the policies that are judged on it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, check_count, check_horizon, check_range
+from orl_torch.data import Log
+from orl_torch.models.observed import Steps
+from orl_torch.offline.crossfit import screened
+from orl_torch.offline.observed.diagnostics import diagnose
+from orl_torch.offline.observed.trajectories import Trajectories
+from orl_torch.offline.scores import Scored
+from orl_torch.offline.task import Task, check_reward_range
+from orl_torch.policies import Policy
+from orl_torch.policies.behavior import Behavior
+from orl_torch.policies.observed import Clone, ObservedPolicy
+
+MAX_HORIZON = 10_000
+ROWS_LEARNED_FROM, ROWS_TIMES_STEPS = (2**15, 2**18), 2**24
+"""A policy is fitted to at most so many rows: the more steps, the fewer. All rows value it."""
+
+
+class Lesson(NamedTuple):
+    """What a learner may see. Only the one from the `whole` log is handed over."""
+
+    data: Steps
+    behavior: Behavior
+    task: Task
+    steps_differ: bool
+    seed: int
+    whole: bool
+
+    @property
+    def actions(self) -> int:
+        return len(self.behavior.cutoff)
+
+
+class Candidate(NamedTuple):
+    """A policy to hand over, and the policy that stands in for it in each fold."""
+
+    policy: Policy
+    by_fold: list[Policy]
+
+
+class CrossFit:
+    """Diagnosed and split. If `sceptical`, wrong propensities give way to fitted ones."""
+
+    logged: Scored | None = None
+    """The logging policy's scores, once something has needed them."""
+
+    def __init__(
+        self,
+        log: Log,
+        horizon: int,
+        discount: float = 1.0,
+        reward_range: Any = None,
+        seed: int = 0,
+        sceptical: bool = True,
+    ) -> None:
+        if log.reward is None:
+            raise InputError("the log has no rewards: name them in columns.reward")
+        if (horizon := check_horizon(horizon)) > MAX_HORIZON:
+            raise InputError(f"with observations, the horizon is at most {MAX_HORIZON:,} steps")
+        discount = check_range("discount", discount, 0, 1)
+        task = Task(horizon, discount, None, check_reward_range(log, reward_range))
+        whole, (log, known) = log, screened(log, sceptical)
+        self.horizon, self.task = horizon, task.within(known.time_limit)
+        self.episodes = episodes = Trajectories(log, check_count("seed", seed, 0))
+        known = known._replace(late=int((episodes.first & episodes.late).sum()))
+        self.diagnosis, self.range = diagnose(episodes, known), self.task.return_range(whole)
+
+    def lesson(self, fold: int | None) -> Lesson:
+        """From the episodes outside `fold`, or from all."""
+        episodes, (fewest, most) = self.episodes, ROWS_LEARNED_FROM
+        rows = episodes.training(fold, min(max(ROWS_TIMES_STEPS // self.horizon, fewest), most))
+        context = self.task, self.diagnosis.steps_differ, episodes.seed, fold is None
+        return Lesson(episodes.steps(rows), episodes.logger(fold), *context)
+
+    def made(self, kind: type[ObservedPolicy], fold: int | None, *own: Any) -> ObservedPolicy:
+        """A policy of this log's columns and actions."""
+        log, logger = self.episodes.log, self.episodes.logger(fold)
+        shared = log.action_labels, self.horizon, self.episodes.encoder, logger
+        return kind(*shared, *own, headers=log.headers)
+
+    def each(self, make: Callable[[int | None], Any]) -> tuple[Any, list[Any]]:
+        """What `make` gives for the whole log, and for each fold."""
+        by_fold = [] if self.episodes.too_few else list(map(make, range(self.episodes.folds)))
+        whole = make(None)
+        return whole, by_fold or [whole]
+
+    def clone(self, action: int | None = None) -> Candidate:
+        """The logging policy, but with any `action` wherever that is on offer."""
+        return Candidate(*self.each(lambda fold: self.made(Clone, fold, action)))
+
+    def chances(self, candidate: Candidate) -> Tensor:
+        """Each row's [N, A], from the policy of its fold. They are zero past the horizon."""
+        episodes, found = self.episodes, torch.zeros_like(self.episodes.chances)
+        for rows, policy in zip(self._judged, candidate.by_fold, strict=True):
+            step = episodes.step[rows]
+            if isinstance(policy, ObservedPolicy) and policy.encoder is episodes.encoder:
+                found[rows] = policy.at(episodes.x[rows], step, episodes.offered[rows])
+            else:
+                found[rows] = policy.chances(episodes.observations.select(rows), step)
+        return found
+
+    @cached_property
+    def _judged(self) -> list[Tensor]:
+        each = map(self.episodes.held_out, range(self.episodes.folds))
+        return [rows[self.episodes.step[rows] < self.task.horizon] for rows in each]
+
+
+def refuse_tables(**given: Any) -> None:
+    """Refuse the options that are indexed by state."""
+    for name in (name for name, value in given.items() if value is not None):
+        raise InputError(f"{name} is by state, so it needs a log of states and not of observations")

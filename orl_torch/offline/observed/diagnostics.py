@@ -1,0 +1,60 @@
+"""Does the step, or what was done earlier, add to the observation and the action?"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from orl_torch.models.observed.ridge import Regression, with_intercept
+from orl_torch.offline.diagnostics import Diagnosis
+from orl_torch.offline.observed.basis import basis
+from orl_torch.offline.observed.regression import Boosted
+from orl_torch.offline.observed.trajectories import Trajectories
+
+MAX_ROWS, MAX_CROSSED = 2**16, 32
+SIGNIFICANT = 25.0
+"""The fall in a sum of squares that counts, in residual variances."""
+OF_STEPS, OF_HISTORY = 0.005, 0.002
+"""And as a share of the whole sum. No regression fits exactly, and in a large log that shows."""
+
+
+def diagnose(episodes: Trajectories, known: Diagnosis) -> Diagnosis:
+    """By regressions of the reward, of ending and of each next input."""
+    if len(episodes.by_step) < 2:
+        return known
+    rows = episodes.training(None, MAX_ROWS)
+    data, last = episodes.steps(rows), len(episodes.by_step) - 1
+    taken = one_hot(episodes.log.action, episodes.actions) - episodes.chances
+    earlier = taken.roll(1, 0) * ~episodes.first.unsqueeze(-1), episodes.running(taken)
+    past = torch.cat([earlier[0][rows], earlier[1][rows] / (data.step[:, None] + 1) ** 0.5], 1)
+    times = torch.stack([data.x[:, -1], data.step == 0, data.step == last], 1).double()
+    drift = data.x[:, -1:] * data.x[:, : min(MAX_CROSSED, data.x.shape[1] - 1)]
+    features, times = basis(data.x), torch.cat([times, drift], 1)
+    outcomes = (
+        (data.reward.unsqueeze(-1), torch.ones_like(data.moved), 1),
+        (data.ended.double().unsqueeze(-1), data.known, 1),
+        (data.next_x[:, :-1].double(), data.moved, 5),  # most inputs may not matter at all
+    )
+    steps_differ = history = False
+    for y, used, weight in (one for one in outcomes if one[0][one[1]].numel()):
+        y, action = y[used] - y[used].mean(0), data.action[used]
+        plain = _residuals(features[used], action, y)
+        timed = _residuals(with_intercept(times[used]), action, plain)
+        # The past would also explain what a smooth fit misses of the present.
+        left = Boosted(data.select(used), episodes.actions).fit(timed) if y.shape[1] == 1 else timed
+        informed = _residuals(with_intercept(past[used]), action, left)
+        steps_differ |= _falls(y, plain, timed, weight * OF_STEPS)
+        history |= _falls(y, left, informed, weight * OF_HISTORY)
+    return known._replace(steps_differ=steps_differ, history_matters=history)
+
+
+def _residuals(inputs: Tensor, action: Tensor, y: Tensor) -> Tensor:
+    """After what all actions share, and then what each one adds."""
+    left = Regression(inputs).fit(y)[1]
+    for rows in (action == own for own in action.unique()):
+        left[rows] = Regression(inputs[rows]).fit(left[rows])[1]
+    return left
+
+
+def _falls(y: Tensor, before: Tensor, after: Tensor, share: float) -> bool:
+    whole, first, second = (x.square().sum(0) for x in (y, before, after))
+    return bool((first - second > (share * whole).maximum(SIGNIFICANT * first / len(y))).any())

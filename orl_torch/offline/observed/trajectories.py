@@ -1,0 +1,94 @@
+"""A log of observations in order: encoded, split into folds, and with its logging policy fitted."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError
+from orl_torch.data import Log
+from orl_torch.models.observed import Encoder, Steps
+from orl_torch.offline.episodes import FOLDS, Episodes
+from orl_torch.offline.observed import behavior
+from orl_torch.policies.behavior import Behavior
+
+MAX_ACTIONS = 100
+CHECKING = 6
+"""One group in so many decides when a fit stops."""
+
+
+class Trajectories(Episodes):
+    """Attributes:
+    observations, x: what each row's decision saw, and that as inputs [N, D].
+    fold: each row's. With too few episodes to split there is one, which is judged in sample.
+    """
+
+    def __init__(self, log: Log, seed: int) -> None:
+        if len(log.action_labels) > MAX_ACTIONS:
+            raise InputError(
+                f"{len(log.action_labels):,} different actions are past the limit of {MAX_ACTIONS} "
+                "for a log of observations: if they are amounts, round them to a few"
+            )
+        super().__init__(log)
+        log, self.seed = self.log, seed
+        assert log.observations is not None
+        self.observations, unit = log.observations.select(log.state), log.group_index
+        self.encoder = Encoder.fit(self.observations, unit, len(self.by_step))
+        self.x = self.encoder(self.observations, self.step)
+        self.folds = 1 if self.too_few else FOLDS
+        self.fold, self.checking = log.folds(self.folds, seed), log.folds(CHECKING, seed + 1) == 1
+        generator = torch.Generator().manual_seed(seed)
+        self._shuffled = torch.randperm(self.count, generator=generator)[self.episode].argsort(
+            stable=True
+        )
+
+    def held_out(self, fold: int) -> Tensor:
+        """The rows of `fold`."""
+        return (self.fold == fold).nonzero()[:, 0]
+
+    def training(self, fold: int | None, most: int) -> Tensor:
+        """The rows of random episodes outside `fold`, or of any, up to `most` of them."""
+        outside = self.fold[self._shuffled] != (-1 if fold is None or self.too_few else fold)
+        return self._shuffled[outside][:most]
+
+    def steps(self, rows: Tensor) -> Steps:
+        log, step, moved = self.log, self.step[rows], self.moved[rows]
+        assert log.observations is not None
+        following = log.observations.select(torch.where(moved, log.next_state[rows], 0))
+        next_x, ended = self.encoder(following, step + 1), log.terminated[rows]
+        known = moved | ended | log.truncated[rows]
+        outcome = self._reward[rows], next_x, moved, ended, known
+        return Steps(self.x[rows], log.action[rows], *outcome, step, self.checking[rows])
+
+    @cached_property
+    def _fitted(self) -> tuple[list[Behavior], Tensor, Tensor]:
+        return behavior.cross_fitted(self)
+
+    def logger(self, fold: int | None) -> Behavior:
+        """The logging policy as fitted without `fold`, or to all the rows."""
+        return self._fitted[0][-1 if fold is None else fold]
+
+    @property
+    def chances(self) -> Tensor:
+        """Its held-out chances [N, A], which are zero where an action is closed."""
+        return self._fitted[1]
+
+    @property
+    def offered(self) -> Tensor:
+        """The same as each row's own `logger` gives them, which is also zero near such a place."""
+        return self._fitted[2]
+
+    @cached_property
+    def propensity(self) -> Tensor:
+        if self.log.propensity is not None:
+            return self.log.propensity.double()
+        log, reward, first = self.log, self._reward, self.first.unsqueeze(-1)
+        taken = torch.nn.functional.one_hot(log.action, self.actions).double()
+        numbers = torch.stack([reward.roll(1) * ~self.first, self.running(reward)], 1)
+        past = torch.cat([taken.roll(1, 0) * ~first, self.running(taken), numbers], 1)
+        chances = self.chances.clamp(min=self.logger(None).floor)
+        return behavior.given_past(chances, log.action, past, self.training(None, 2**16))
+
+    def _seen(self, next_too: bool) -> list[Tensor]:
+        """The inputs. A next observation would only be known for the rows that were kept."""
+        return list(self.x[:, :-1].double().T)

@@ -1,0 +1,90 @@
+"""Between a table's states and the columns that their labels were joined from."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orl_torch.checks import InputError, first_true
+from orl_torch.data import Log, Observations
+from orl_torch.models.observed import Encoder
+from orl_torch.offline.crossfit import Candidate, CrossFit
+from orl_torch.offline.distilling import MAX_ROWS, Choices, distilled
+from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.observed import targets
+from orl_torch.offline.table import Table
+from orl_torch.policies import Policy, Rule
+from orl_torch.policies.table import state_cells
+
+
+def described_states(log: Log) -> Observations:
+    """Each state's cells [S, d], as numbers where all are."""
+    return Observations.of(state_cells(log.state_labels, log.headers.state))
+
+
+def tabulated(policy: Policy, states: Observations, horizon: int) -> Tensor:
+    """Its chances [H, S, A]."""
+    steps = torch.arange(horizon).unsqueeze(-1).expand(-1, len(states))
+    return torch.stack([policy.chances(states, step) for step in steps])
+
+
+def as_table(given: Any, log: Log, horizon: int, acted: Tensor | None = None) -> Any:
+    """A function, a `Policy` or the name of a column as chances [H, S, A]; anything else as it is.
+
+    It is asked in the states `acted`, by default those with an action. Others get a row of zeros.
+    """
+    if isinstance(given, str):
+        return _from_column(Episodes(log), given, horizon)
+    if not (callable(given) or targets.owner(given)):
+        return given
+    acted = log.state.unique().cpu() if acted is None else acted
+    rows = described_states(log).select(acted).rows()
+    for name, cells in state_cells(log.state_labels, log.headers.state).items():
+        if targets.owner(given):  # a learned table knows its states by their text
+            rows[name] = np.array(cells, object)[acted.numpy()]
+        elif rows[name].dtype.kind == "f" and (rows[name] % 1 == 0).all():
+            rows[name] = rows[name].astype(int)
+    policy = targets.as_policy(given, log.action_labels, horizon, ())
+    table = torch.zeros(horizon, len(log.state_labels), len(log.action_labels), dtype=torch.float64)
+    for step in range(horizon):
+        table[step, acted] = policy.ask(rows, step, len(acted))
+    return table
+
+
+def rule_of(fit: CrossFit, learned: Candidate) -> tuple[Rule, Candidate]:
+    """A short rule for the `learned` table, and that as tables, each from its own fold's plan."""
+    log, states = fit.episodes.log, described_states(fit.episodes.log)
+    encoder = Encoder.fit(states.select(log.state), log.group_index, fit.task.horizon)
+
+    def rule(table: Table, policy: Tensor) -> Rule:
+        visits = table.occupancy(policy).sum(-1).flatten()
+        cells = visits.topk(min(MAX_ROWS, int((visits > 0).sum()))).indices
+        step, state = cells // len(states), cells % len(states)
+        q = table.evaluate(policy)[0][step, state]
+        q = q.minimum((q * policy[step, state]).sum(-1, keepdim=True))  # it had reasons to pass
+        permitted = table.offers.permitted(fit.task.allowed, generalise=True)[step, state]
+        q = q.masked_fill(~permitted & (policy[step, state] == 0), -torch.inf)
+        return distilled(
+            log, len(policy), encoder, Choices(states.select(state), step, q, visits[cells])
+        )
+
+    folds = zip(fit.folds, learned.by_fold, strict=True)
+    rules = [rule(fit.whole, learned.policy), *(rule(fold.table, own) for fold, own in folds)]
+    whole, *by_fold = (tabulated(one, states, fit.task.horizon) for one in rules)
+    return rules[0], Candidate(whole, by_fold)
+
+
+def _from_column(episodes: Episodes, name: str, horizon: int) -> Tensor:
+    """Where a step lacks a state, the column's shares in that state stand in."""
+    log, step = episodes.log, episodes.step.clamp(max=horizon)
+    chances = targets.column_chances(log, name)
+    counts = chances.new_zeros(horizon + 1, len(log.state_labels), len(log.action_labels))
+    counts.index_put_((step, log.state), chances, accumulate=True)
+    if (mixed := first_true((counts[:-1] > 0).sum(-1) > 1)) is not None:
+        raise InputError(
+            f"the target {name!r} takes several actions in state {log.state_labels[mixed[1]]!r} at "
+            f"step {mixed[0]}, so it goes by more than the state: add that to columns.state"
+        )
+    counts = torch.where(counts.any(-1, keepdim=True), counts, counts.sum(0))[:-1]
+    return counts / counts.sum(-1, keepdim=True).clamp(min=1)

@@ -1,0 +1,53 @@
+"""The policy of a run on a table, from its policy.csv and what lies beside that."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orl_torch.checks import InputError
+from orl_torch.data import read_policy
+from orl_torch.data.labels import as_labels
+from orl_torch.data.log import Headers
+from orl_torch.data.reading.pairs import policy_steps
+from orl_torch.data.reading.roles import parts
+from orl_torch.files import atomic
+from orl_torch.models import checkpoint
+from orl_torch.policies.table import TablePolicy
+
+POLICY_FILE, CONFIG_FILE, HEADERS_FILE = "policy.csv", "config.yaml", "columns.json"
+FORMAT = 2
+
+
+def policy_of_run(folder: Path, task: str | None) -> TablePolicy:
+    """The model has the labels in the log's order, and `write_headers` kept the columns' names."""
+    if not (path := folder / POLICY_FILE).exists():
+        raise InputError(f"{folder} holds no policy: it has neither policy.pt nor {POLICY_FILE}")
+    names = checkpoint.read(folder)["state_dict"]["_extra_state"]
+    states, actions = (as_labels(x, names[x]) for x in ("states", "actions"))
+    horizon = policy_steps(path)
+    tables, tasks = read_policy(path, states, actions, horizon)
+    if task not in (tasks or [None]) and (task is not None or len(tables) > 1):
+        raise InputError(f"{path}: task must be one of {tasks or [None]}, not {task!r}")
+    table = tables[tasks.index(task) if tasks and task is not None else 0]
+    return TablePolicy(actions, horizon, states, table, headers=_headers(folder))
+
+
+def write_headers(folder: Path, headers: Headers) -> None:
+    with atomic(folder / HEADERS_FILE) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **headers._asdict()}, indent=2) + "\n")
+
+
+def _headers(folder: Path) -> Headers:
+    """A run of format 1 has only its settings, which do not say where the log's steps began."""
+    try:
+        if (path := folder / HEADERS_FILE).exists():
+            stored = json.loads(path.read_bytes())
+            return Headers(tuple(stored["state"]), stored["step"], int(stored["first_step"]))
+        path = folder / CONFIG_FILE
+        settings: Any = yaml.safe_load(path.read_bytes()) if path.exists() else {}
+        state = settings.get("columns", {}).get("state") or "state"
+        return Headers(tuple(map(str, parts(state))), None)
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged") from error
