@@ -18,7 +18,7 @@ from orl_torch.offline.estimators.logged import logged_value
 from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.flattery import unflattered
-from orl_torch.offline.learners import LEARNERS, Blend, Cautious, Cloning, Learner, Planner
+from orl_torch.offline.learners import LEARNERS, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.base import extended
 from orl_torch.offline.learners.constant import Constant
 from orl_torch.offline.learners.custom import Custom
@@ -76,7 +76,7 @@ def learn(
     learner, judge = _learner(method), _estimator(estimator)
     if log.observations is not None:
         _check_observed(interval, rewards=rewards, allowed=allowed)
-        own = Blend() if type(learner) is Cautious else getattr(learner, "learner", learner)
+        own = observed.suited(learner.learner if isinstance(learner, Custom) else learner)
         with threads_for(len(log)):
             ready = observed_fit.CrossFit(log, horizon, discount, reward_range, seed)
             return observed.learn(ready, own, judge, details)

@@ -70,8 +70,11 @@ def _proposals(values: Tensor, encoder: Encoder, regret: Tensor, weight: Tensor)
         else:
             low, side = ranks[:, i] <= tree.threshold[node], tree.missing_go_to_left[node]
             yield _threshold(values, numeric[i], low, not side)
-    for i in (-fitted.feature_importances_[len(flags) :]).argsort(stable=True)[:HALVED]:
-        yield _threshold(values, numeric[i], ranks[:, i] <= ranks[:, i].nanmedian(), False)
+    for i in (-fitted.feature_importances_).argsort(stable=True)[:HALVED] - len(flags):
+        if i < 0:
+            yield flags[i]
+        else:
+            yield _threshold(values, numeric[i], ranks[:, i] <= ranks[:, i].nanmedian(), False)
 
 
 def _best(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.models.observed.forest import Forest
-from orl_torch.models.observed.ridge import with_intercept
+from orl_torch.models.observed.ridge import INTERCEPT, with_intercept
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Behavior:
 
     Attributes:
         linear: the regression's coefficients [D + 1, A].
-        edges: directions [D + 1, E] along which an action may stop. The trees see them as inputs.
+        edges: surfaces [2 D + 1, E] at which an action may stop. The trees see them as inputs.
         forests, values, offsets: each action's trees, their values [T, 16] and their start [A].
         tree_share: of the mixture.
         cutoff: the fitted chance [A] at or below which an action is not on offer.
@@ -51,6 +51,11 @@ class Behavior:
         return chances / chances.sum(-1, keepdim=True)
 
 
+def with_squares(x: Tensor) -> Tensor:
+    """[N, 2 D + 1] in float64, small enough for an optimizer's first steps."""
+    return with_intercept(torch.cat([x, (x.square() - 1) / 2], 1)) / INTERCEPT
+
+
 def with_edges(x: Tensor, edges: Tensor) -> Tensor:
     """[N, D + E]."""
-    return torch.cat([x, (with_intercept(x) @ edges).float()], 1)
+    return torch.cat([x, (with_squares(x) @ edges).float()], 1)

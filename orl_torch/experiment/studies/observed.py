@@ -19,7 +19,8 @@ from orl_torch.experiment.studies.settings import Settings
 from orl_torch.experiment.studies.valuation import beside_truth
 from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.offline import estimate, learn
-from orl_torch.offline.learners import Anchors, Blend, Cautious
+from orl_torch.offline.learners import Anchors
+from orl_torch.offline.observed.api import suited
 
 FEWEST_EPISODES = 100
 """A simulator's smaller logs are not worth their training."""
@@ -49,8 +50,7 @@ class ObservedRun:
         sizes = doubling(self.log.episodes, check_count("points", settings.points))
         self.sizes = [n for n in sizes[:-1] if self.simulator and n >= FEWEST_EPISODES] + sizes[-1:]
         self.notes, self.trainer = given.reading_notes(self.log), UnderLightning(settings.trainer)
-        own = methods.learner
-        self.learner = Blend() if own is None or type(own) is Cautious else own
+        self.learner = suited(methods.learner)
         for member in getattr(self.learner, "members", [self.learner]):
             if isinstance(member, Anchors):
                 member.trainer = member.trainer or self.trainer

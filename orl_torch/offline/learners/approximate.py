@@ -65,7 +65,9 @@ class Approximate(Planner):
         refuse_tables(rewards=rewards, allowed=allowed)
         with threads_for(len(log)):
             fit = CrossFit(log, horizon, discount)
-            return fit.made(Greedy, None, tuple(self.critics(fit.lesson(None)).values()))
+            return fit.marked(
+                fit.made(Greedy, None, tuple(self.critics(fit.lesson(None)).values()))
+            )
 
     def plan(self, table: Table) -> Tensor:
         log, task = copy.copy(table.episodes.log), table.task

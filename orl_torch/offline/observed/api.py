@@ -11,7 +11,7 @@ from orl_torch.offline import selection
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
 from orl_torch.offline.estimators.base import Inflation, bounded, gain_over
 from orl_torch.offline.findings import Estimate, Learned
-from orl_torch.offline.learners import Blend, Cloning, Learner, Planner
+from orl_torch.offline.learners import Blend, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.offline.observed import reading, targets
 from orl_torch.offline.observed.crossfit import Candidate, CrossFit
@@ -21,6 +21,18 @@ from orl_torch.policies import Policy
 
 GAIN_INFLATION = 2.0
 """Of the variance. It is less than a table's, whose thin rows make the gain run high."""
+
+
+def suited(learner: Learner | None) -> Learner:
+    """`Blend` in place of a table's default; or a message, if `learner` needs a table."""
+    if learner is None or type(learner) is Cautious:
+        return Blend()
+    if isinstance(learner, Planner) and not isinstance(learner, Approximate | Cloning):
+        raise InputError(
+            f"the learner {name_of(learner)} needs a log of states: "
+            "with observations, choose anchors, fitted_q or cloning"
+        )
+    return learner
 
 
 def learn(fit: CrossFit, learner: Learner, judge: Estimator, details: bool) -> Learned:
@@ -39,7 +51,7 @@ def learn(fit: CrossFit, learner: Learner, judge: Estimator, details: bool) -> L
     new = summarised(found, scored, Inflation.of(scored).learned, 0.025 / tried)
     old = bounded(fit, logged, 1.0)
     gain = gain_over(fit, new, old, scored.minus(logged), 0.05 / tried, GAIN_INFLATION)
-    policy = _marked(fit, chosen.policy)
+    policy = fit.marked(chosen.policy)
     learned = Learned(policy, new, old, gain, name if tried > 1 else None, predictor=policy)
     learned = _detailed(learned, chosen, found) if details else learned
     if isinstance(judge, Auto):
@@ -70,11 +82,6 @@ def _candidates(fit: CrossFit, learner: Learner) -> dict[str, Candidate]:
         return learner.candidates(fit)
     if isinstance(learner, Cloning):
         return {"": fit.clone()}
-    if isinstance(learner, Planner):
-        raise InputError(
-            f"the learner {name_of(learner)} needs a log of states: "
-            "with observations, choose anchors, fitted_q or cloning"
-        )
     episodes, task = fit.episodes, fit.task
 
     def own(fold: int | None) -> Policy:
@@ -106,10 +113,6 @@ def _judged(fit: CrossFit, candidates: Iterable[Candidate]) -> Iterator[Residual
     return judged(fit, map(fit.chances, candidates))
 
 
-def _marked(fit: CrossFit, policy: Any) -> Any:
-    return replace(policy, sketch=targets.sketch(fit.episodes.log, policy.columns))
-
-
 def _by(judge: Estimator, chosen: Candidate, found: Residuals) -> Estimate:
     episodes = found.fit.episodes
     if isinstance(judge, CrossFitted):
@@ -134,7 +137,7 @@ def _detailed(learned: Learned, chosen: Candidate, found: Residuals) -> Learned:
         learned,
         estimators={"auto": learned.estimate} | others,
         constants=constants,
-        rule=_marked(fit, rule.policy),
+        rule=fit.marked(rule.policy),
         rule_estimate=rule_estimate,
         importance=reading.importance(fit, chosen.policy),
     )

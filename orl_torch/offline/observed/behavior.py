@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy
 
 from orl_torch.models.observed.forest import DEPTH, LEAVES, Forest
 from orl_torch.models.observed.ridge import INTERCEPT, with_intercept
 from orl_torch.offline.observed.boosting import MIN_ROWS, boosted
-from orl_torch.policies.behavior import Behavior, with_edges
+from orl_torch.policies.behavior import Behavior, with_edges, with_squares
 
 if TYPE_CHECKING:
     from orl_torch.offline.observed.trajectories import Trajectories
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 ROWS_TIMES_ACTIONS = 2**18
 SURPRISE = 8.0
 """The rows of an action that a region must be short of before it counts as closed there."""
-CLEARANCE = 0.5
+CLEARANCE = 0.4
 """Near a closed region, an action needs this share of the chance that it usually has."""
-EDGES, EDGE_WEIGHT = 8, 30.0
-_ABSENT = -30.0
+EDGES = 8
+"""So many of the commonest actions get one."""
+_ABSENT, _FLAT = -30.0, 1e-5
 
 
 def cross_fitted(episodes: "Trajectories") -> tuple[list[Behavior], Tensor, Tensor]:
@@ -71,7 +73,8 @@ def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
     counts = action[~checking].bincount(minlength=actions)
     offsets, shown = (counts.double() + 1e-9).log(), counts.nonzero()[:, 0].tolist()
     checked = checking & (counts[action] > 0)
-    edges, linear = _edges(x, action), _logistic(x, action, actions)
+    common = counts.argsort(descending=True, stable=True)[:EDGES]
+    edges = torch.stack([_edge(x, action == own) for own in common], 1)
     if len(shown) > 1 and checked.sum() >= MIN_ROWS:
         trees, rounds = boosted(
             "Classifier",
@@ -87,22 +90,44 @@ def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
         offsets[scored] = torch.tensor(trees._baseline_prediction).flatten()
         for output, own in enumerate(scored):
             forests[own], values[own] = Forest.of(trees, rounds, output)
-    return Behavior(linear, edges, tuple(forests), tuple(values), offsets, 1.0, 0 * offsets, 0.0)
-
-
-def _edges(x: Tensor, action: Tensor) -> Tensor:
-    """For the commonest actions, the half-space [D + 1, E] that most nearly holds all their rows.
-
-    Trees would make a staircase of a rule that weighs several columns.
-    """
-    common = action.bincount().argsort(descending=True, stable=True)[:EDGES]
-    return torch.stack(
-        [_logistic(x, (action == a).long(), 2, EDGE_WEIGHT)[:, 1] for a in common], 1
+    return Behavior(
+        _logistic(x, action, actions),
+        edges,
+        tuple(forests),
+        tuple(values),
+        offsets,
+        1.0,
+        0 * offsets,
+        0.0,
     )
 
 
-def _logistic(x: Tensor, action: Tensor, actions: int, weight: float = 1.0) -> Tensor:
-    """Coefficients [D + 1, A]. The rows of action 1 have `weight`."""
+def _edge(x: Tensor, taken: Tensor) -> Tensor:
+    """w of the likeliest P(taken | x) = p * sigmoid(w . [x, x^2, 1]): a rate that stops at an edge.
+
+    Trees would make a staircase of a rule that weighs several columns.
+    """
+    from scipy.optimize import minimize
+
+    inputs, y = with_squares(x), taken.double()
+
+    def loss(numbers: Any) -> tuple[float, Any]:
+        w = torch.tensor(numbers)
+        gate, rate = (inputs @ w[1:]).sigmoid(), w[0].sigmoid()
+        chance = (rate * gate).clamp(1e-12, 1 - 1e-12)
+        slope = (chance - y) / (1 - chance)
+        gradient = torch.cat([(slope.sum() * (1 - rate))[None], (slope * (1 - gate)) @ inputs])
+        total = binary_cross_entropy(chance, y, reduction="sum") + _FLAT * w @ w / 2
+        return float(total), (gradient + _FLAT * w).numpy()
+
+    start = [0.0] * (inputs.shape[1] + 1)
+    return torch.tensor(
+        minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60}).x[1:]
+    )
+
+
+def _logistic(x: Tensor, action: Tensor, actions: int) -> Tensor:
+    """Coefficients [D + 1, A]."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
@@ -110,9 +135,7 @@ def _logistic(x: Tensor, action: Tensor, actions: int, weight: float = 1.0) -> T
     found[-1], found[-1, shown] = _ABSENT / INTERCEPT, 0
     if len(shown) > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fit: Any = LogisticRegression().fit(
-                x.double().numpy(), action.numpy(), (1 + (weight - 1) * (action == 1)).numpy()
-            )
+            fit: Any = LogisticRegression().fit(x.double().numpy(), action.numpy())
         scored = shown[1:] if len(shown) == 2 else shown
         found[:-1, scored] = torch.tensor(fit.coef_).T
         found[-1, scored] = torch.tensor(fit.intercept_) / INTERCEPT

@@ -1,6 +1,7 @@
 """A log of observations made ready for one task, and the policies that are judged on it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from orl_torch.data import Log
 from orl_torch.models.observed import Steps
 from orl_torch.offline.crossfit import screened
 from orl_torch.offline.observed.diagnostics import diagnose
+from orl_torch.offline.observed.targets import sketch
 from orl_torch.offline.observed.trajectories import Trajectories
 from orl_torch.offline.scores import Scored
 from orl_torch.offline.task import Task, check_reward_range
@@ -85,6 +87,10 @@ class CrossFit:
         log, logger = self.episodes.log, self.episodes.logger(fold)
         shared = log.action_labels, self.horizon, self.episodes.encoder, logger
         return kind(*shared, *own, headers=log.headers)
+
+    def marked(self, policy: Any) -> Any:
+        """`policy` with a sketch of this log, so that it is never valued on it."""
+        return replace(policy, sketch=sketch(self.episodes.log, policy.columns))
 
     def each(self, make: Callable[[int | None], Any]) -> tuple[Any, list[Any]]:
         """What `make` gives for the whole log, and for each fold."""

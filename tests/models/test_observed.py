@@ -1,0 +1,97 @@
+"""The parts of the models over observations, each against something independent."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import orl_torch as orl
+from orl_torch.data import Observations
+from orl_torch.models.observed import Course, Encoder, ObservationModel, Steps
+from orl_torch.models.observed.forest import Forest, leaf_sizes, refit
+from orl_torch.models.observed.ridge import PENALTIES, WARINESS, Regression
+
+ensemble = pytest.importorskip("sklearn.ensemble")
+pytest.importorskip("numba")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_trees_as_tensors_predict_and_refit_as_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(500, 4)).astype("f4")
+    y = np.sign(x[:, 0]) * x[:, 1] + rng.normal(size=500)
+    options = {"max_iter": 12, "max_depth": 4, "min_samples_leaf": 40, "l2_regularization": 5.0}
+    trees = ensemble.HistGradientBoostingRegressor(**options).fit(x, y)
+    forest, values = Forest.of(trees, 12)
+    expected, x = torch.tensor(trees.predict(x) - y.mean()), torch.tensor(x)
+    assert_close(forest(x, values), expected)
+    leaves, targets = forest.leaves(x), torch.tensor(y - y.mean()).outer(torch.tensor([1, -2]))
+    _, left = refit(targets, leaves, 0.1 / (leaf_sizes(leaves) + 5))
+    assert_close(targets - left, expected.outer(torch.tensor([1, -2])), atol=1e-5, rtol=0)
+
+
+def test_ridge_takes_the_penalty_that_cross_validation_by_matrices_would():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(60, 20, generator=generator).double()
+    y = 0.7 * x[:, 0] + torch.randn(60, generator=generator)
+    hats = [x @ torch.linalg.solve(x.T @ x + k * torch.eye(20), x.T) for k in PENALTIES]
+    best = min(
+        hats, key=lambda h: (y - h @ y).square().sum() / (1 - WARINESS * h.trace() / 60) ** 2
+    )
+    assert_close(Regression(x).fit(y)[1], y - best @ y, atol=1e-5, rtol=0)
+
+
+def test_units_change_no_input_and_ids_and_constants_give_none():
+    rng, unit = np.random.default_rng(0), torch.arange(600) // 2
+    dose = np.where(rng.random(600) < 0.1, np.nan, rng.lognormal(size=600))
+    plain = {"dose": dose, "ward": rng.choice(["a", "b"], 600)}
+    ids = {"name": [f"p{i}" for i in unit.tolist()], "number": 7000 + unit, "site": ["x"] * 600}
+    other = plain | ids | {"dose": 1e6 + 1e-3 * dose, "one": np.ones(600)}
+    inputs = []
+    for rows in map(Observations.of, (plain, other)):
+        encoder = Encoder.fit(rows, unit, 2)
+        inputs.append(encoder(rows, 0 * unit))
+        assert [column.name for column in encoder.columns] == ["dose", "ward"]
+    assert_close(*inputs, atol=1e-4, rtol=0)
+
+
+def chain(rows):
+    """Two clusters. Action 1 leads to the upper with chance 0.9, and action 0 with 0.2."""
+    torch.manual_seed(0)
+    action, step = torch.randint(2, (rows,)), torch.zeros(rows, dtype=torch.int64)
+    upper = torch.rand(2, rows) < torch.stack([0.5 + 0 * action, 0.2 + 0.7 * action])
+    x, next_x = (torch.stack([own + 0.1 * torch.randn(rows), 0.0 * step], 1) for own in upper)
+    ended = torch.rand(rows) < 0.25
+    flags = ~ended, ended, ended | ~ended
+    return Steps(x, action, upper[0].double(), next_x, *flags, step, torch.arange(rows) % 6 == 0)
+
+
+def test_the_kernel_recovers_a_chain_and_the_planner_its_values(device):
+    if device.type not in ("cpu", "cuda"):
+        pytest.skip("torch's optimizers need a real device")
+    data = chain(4000)
+    model = ObservationModel.of(data, 2, anchors=4, hidden=16)
+    Course(model, data, None).run(device)
+    moves = data.select(data.moved).to(device)
+    kernel, rewards = model.kernel(moves)
+    upper = (moves.next_x[:, 0] > 0.5).double()
+    assert_close(
+        kernel.expect(upper).mean(0).cpu(),
+        0.75 * torch.tensor([0.2, 0.9]).double(),
+        atol=0.04,
+        rtol=0,
+    )
+    solution = orl.plan(orl.MDP(kernel, rewards, 3))
+    later = 0.75 * 0.9 * (1 + 0.75)
+    assert (solution.v[0] - upper).mean().item() == pytest.approx(later, abs=0.1)
+    assert_close(model.q(moves.next_x, kernel.basis_values(solution.v[1:2])), solution.q[0])
+
+
+def test_the_model_predicts_alike_on_every_device(device):
+    data = chain(200)
+    model = ObservationModel.of(data, 2, anchors=4, hidden=16)
+    moves = data.select(data.moved)
+    expected = model.kernel(moves)[0].to_dense(), model(data)["nll"]
+    model.to(device)
+    found = model.kernel(moves.to(device))[0].to_dense(), model(data.to(device))["nll"]
+    assert_close([x.cpu() for x in found], list(expected), atol=1e-5, rtol=0)
