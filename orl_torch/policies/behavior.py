@@ -15,7 +15,8 @@ class Behavior:
 
     Attributes:
         linear: the regression's coefficients [D + 1, A].
-        edges: surfaces [2 D + 1, E] at which an action may stop. The trees see them as inputs.
+        edges: a surface [2 D + 1, A] at which each action may stop. The trees see them as inputs.
+        rims: how far inside its edge [A] a row must be for the action to be on offer.
         forests, values, offsets: each action's trees, their values [T, 16] and their start [A].
         tree_share: of the mixture.
         cutoff: the fitted chance [A] at or below which an action is not on offer.
@@ -24,6 +25,7 @@ class Behavior:
 
     linear: Tensor
     edges: Tensor
+    rims: Tensor
     forests: tuple[Forest, ...]
     values: tuple[Tensor, ...]
     offsets: Tensor
@@ -43,10 +45,14 @@ class Behavior:
     def __call__(self, x: Tensor) -> Tensor:
         """The chances [N, A], with zero for an action that is not on offer."""
         linear, trees = self.members(x)
-        return self.on_offer(linear.lerp(trees, self.tree_share))
+        return self.on_offer(linear.lerp(trees, self.tree_share), x)
 
-    def on_offer(self, fitted: Tensor) -> Tensor:
-        offered = (fitted > self.cutoff) | (fitted == fitted.amax(-1, keepdim=True))
+    def on_offer(self, fitted: Tensor, x: Tensor | None = None) -> Tensor:
+        """Without the actions at their cutoff and, given the inputs `x`, those at their rim."""
+        offered = fitted > self.cutoff
+        if x is not None and self.rims.isfinite().any():
+            offered &= with_squares(x) @ self.edges >= self.rims
+        offered |= ~offered.any(-1, keepdim=True) & (fitted == fitted.amax(-1, keepdim=True))
         chances = fitted.clamp(min=self.floor) * offered
         return chances / chances.sum(-1, keepdim=True)
 
@@ -57,5 +63,5 @@ def with_squares(x: Tensor) -> Tensor:
 
 
 def with_edges(x: Tensor, edges: Tensor) -> Tensor:
-    """[N, D + E]."""
-    return torch.cat([x, (with_squares(x) @ edges).float()], 1)
+    """The inputs, and the distance to each edge that was fitted."""
+    return torch.cat([x, (with_squares(x) @ edges[:, edges.any(0)]).float()], 1)

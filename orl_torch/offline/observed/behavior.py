@@ -1,5 +1,6 @@
 """Fitting the logging policy to observations, and finding where an action was not on offer."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,7 @@ SURPRISE = 8.0
 """The rows of an action that a region must be short of before it counts as closed there."""
 CLEARANCE = 0.4
 """Near a closed region, an action needs this share of the chance that it usually has."""
-EDGES = 8
-"""So many of the commonest actions get one."""
+EDGES, OUTERMOST = 8, 0.015
 _ABSENT, _FLAT = -30.0, 1e-5
 
 
@@ -45,13 +45,16 @@ def cross_fitted(episodes: "Trajectories") -> tuple[list[Behavior], Tensor, Tens
     share = float(shares[(taken[0].lerp(taken[1], shares) + 1e-6).log().sum(0).argmax()])
     fitted, never = linear.lerp_(trees, share), min(len(x) ** -0.5, 0.02, 0.2 / actions)
     cutoff = torch.tensor([_cutoff(fitted[:, a], action == a, never) for a in range(actions)])
-    plain = replace(fits[-1], cutoff=(cutoff := cutoff.double()), floor=never)
-    if share >= 0.5:  # or the chances fall smoothly, and the small ones are real
-        usual = action.bincount(fitted.gather(1, action.unsqueeze(-1))[:, 0], actions)
-        usual /= action.bincount(None, actions).clamp(min=1)
-        cutoff = cutoff.maximum(CLEARANCE * usual * (cutoff > 0))
-    fits = [replace(fit, tree_share=share, cutoff=cutoff, floor=never) for fit in fits]
-    return fits, plain.on_offer(fitted), fits[-1].on_offer(fitted)
+    plain = replace(fits[-1], cutoff=(cutoff := cutoff.double()), floor=never).on_offer(fitted)
+    sharp = (cutoff > 0) & (share >= 0.5)  # or the chances fall smoothly, and small ones are real
+    usual = action.bincount(fitted.gather(1, action.unsqueeze(-1))[:, 0], actions)
+    cutoff = cutoff.maximum(CLEARANCE * sharp * usual / action.bincount(None, actions).clamp(min=1))
+    shared: dict[str, Any] = {"tree_share": share, "cutoff": cutoff, "floor": never}
+    fits = [replace(fit, rims=fit.rims.masked_fill(~sharp, -math.inf), **shared) for fit in fits]
+    for k in range(episodes.folds):
+        rows = episodes.held_out(k)
+        fitted[rows] = fits[k].on_offer(fitted[rows], x[rows])
+    return fits, plain, fitted
 
 
 def given_past(chances: Tensor, action: Tensor, past: Tensor, rows: Tensor) -> Tensor:
@@ -73,8 +76,7 @@ def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
     counts = action[~checking].bincount(minlength=actions)
     offsets, shown = (counts.double() + 1e-9).log(), counts.nonzero()[:, 0].tolist()
     checked = checking & (counts[action] > 0)
-    common = counts.argsort(descending=True, stable=True)[:EDGES]
-    edges = torch.stack([_edge(x, action == own) for own in common], 1)
+    edges, rims = _edges(x, action, actions)
     if len(shown) > 1 and checked.sum() >= MIN_ROWS:
         trees, rounds = boosted(
             "Classifier",
@@ -93,6 +95,7 @@ def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
     return Behavior(
         _logistic(x, action, actions),
         edges,
+        rims,
         tuple(forests),
         tuple(values),
         offsets,
@@ -102,14 +105,22 @@ def _fit(x: Tensor, action: Tensor, checking: Tensor, actions: int) -> Behavior:
     )
 
 
-def _edge(x: Tensor, taken: Tensor) -> Tensor:
-    """w of the likeliest P(taken | x) = p * sigmoid(w . [x, x^2, 1]): a rate that stops at an edge.
+def _edges(x: Tensor, action: Tensor, actions: int) -> tuple[Tensor, Tensor]:
+    """The commonest actions' edges [2 D + 1, A], and rims [A] that leave out their outermost."""
+    counts, inputs = action.bincount(None, actions), with_squares(x)
+    edges, rims = inputs.new_zeros(inputs.shape[1], actions), inputs.new_full((actions,), -math.inf)
+    for own in counts.argsort(descending=True, stable=True)[: min(EDGES, int((counts > 0).sum()))]:
+        edges[:, own] = _edge(inputs, (action == own).double())
+        rims[own] = (inputs[action == own] @ edges[:, own]).quantile(OUTERMOST)
+    return edges, rims
+
+
+def _edge(inputs: Tensor, y: Tensor) -> Tensor:
+    """w of the likeliest P(y | x) = p * sigmoid(w . [x, x^2, 1]): a rate that stops at an edge.
 
     Trees would make a staircase of a rule that weighs several columns.
     """
     from scipy.optimize import minimize
-
-    inputs, y = with_squares(x), taken.double()
 
     def loss(numbers: Any) -> tuple[float, Any]:
         w = torch.tensor(numbers)
