@@ -14,7 +14,7 @@ PROVED = f"Assumed: {POOLED}, and nothing that the log lacks drove the logged de
 _RESTS_ON = {
     "direct": POOLED,
     "pooled_dr": POOLED,
-    "fitted_q_evaluation": "the state is Markov, a ridge regression fits its values",
+    "fitted_q_evaluation": "the state is Markov",
     "marginal_dr": "the state is Markov",
     "last_k_dr": "the effects of actions more than {memory} back add up",
 }

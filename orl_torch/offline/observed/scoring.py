@@ -27,8 +27,10 @@ def score(estimator: estimators.CrossFitted, found: Residuals) -> Scored:
         return estimator.score(found)
     marginal = _marginal(found)
     if isinstance(estimator, estimators.Direct):
-        scores = marginal.scores - marginal.value + found.opening.mean()
-        return marginal._replace(scores=scores, estimator="fitted_q_evaluation")
+        # Regressions shrink, so the interval also spans what the weights would correct.
+        shift = marginal.value - float(found.opening.mean())
+        direct = marginal._replace(scores=marginal.scores - shift, estimator="fitted_q_evaluation")
+        return direct.widened(max(0.0, -shift), max(0.0, shift))
     if not isinstance(estimator, estimators.MarginalDoublyRobust):
         raise InputError(f"the estimator {name_of(estimator)} needs a log of states")
     return marginal

@@ -5,22 +5,24 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError
+from orl_torch.checks import InputError, check_size
 from orl_torch.data import Log
 from orl_torch.models.observed import Encoder, Steps
 from orl_torch.offline.episodes import FOLDS, Episodes
 from orl_torch.offline.observed import behavior
 from orl_torch.policies.behavior import Behavior
 
-MAX_ACTIONS = 100
+MAX_ACTIONS, MAX_CHANCES = 100, 2**26
 CHECKING = 6
 """One group in so many decides when a fit stops."""
 
 
 class Trajectories(Episodes):
-    """Attributes:
-    observations, x: what each row's decision saw, and that as inputs [N, D].
-    fold: each row's. With too few episodes to split there is one, which is judged in sample.
+    """Tensors are [N] unless stated.
+
+    Attributes:
+        observations, x: what each row's decision saw, and that as inputs [N, D].
+        fold: each row's. With too few episodes to split there is one, which is judged in sample.
     """
 
     def __init__(self, log: Log, seed: int) -> None:
@@ -29,6 +31,7 @@ class Trajectories(Episodes):
                 f"{len(log.action_labels):,} different actions are past the limit of {MAX_ACTIONS} "
                 "for a log of observations: if they are amounts, round them to a few"
             )
+        check_size("the chances", MAX_CHANCES, rows=len(log), actions=len(log.action_labels))
         super().__init__(log)
         log, self.seed = self.log, seed
         assert log.observations is not None
