@@ -20,7 +20,7 @@ BLOCK = re.compile(r"^```(python|yaml|console)\n(.*?)^```", re.MULTILINE | re.DO
 )
 def test_the_code_runs(page, tmp_path, monkeypatch):
     pytest.importorskip("hydra")
-    from orl_torch.experiment.cli import main
+    from orl_torch.experiment.cli import main, predict
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -35,6 +35,9 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             monkeypatch.setattr(sys, "argv", shlex.split(command))
             main()
             assert set(Path().rglob("results.json")) > before
+        for command in re.findall(r"^\$ (orl-predict .*)", code, re.MULTILINE):
+            monkeypatch.setattr(sys, "argv", shlex.split(command))
+            predict.main()
 
 
 def test_a_readers_feature_map_gets_its_curves(tmp_path, monkeypatch):
