@@ -10,9 +10,10 @@ from tqdm import tqdm
 import orl_torch as orl
 from orl_torch import envs
 from orl_torch.offline.estimators import ESTIMATORS
-from orl_torch.offline.learners import LEARNERS
 
 from worlds import WORLDS
+
+LEARNERS = "cautious", "plugin", "lcb", "spibb", "cloning"
 
 
 def row(*cells):

@@ -24,12 +24,12 @@ from orl_torch.data.relabelling import NO_STATE, reindex, stacked, united
 class Headers(NamedTuple):
     """What a source called its columns, so that new rows can be read alike.
 
-    `step` is given only if it counts each episode's steps, from `first_step`.
+    `first_step` is where the `step` column starts, if most episodes count from there.
     """
 
     state: tuple[str, ...] = ("state",)
     step: str | None = "step"
-    first_step: int = 0
+    first_step: int | None = 0
     target: str | None = None
 
 

@@ -11,16 +11,31 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
 from orl_torch.data import spellings
-from orl_torch.data.labels import matched, positions
+from orl_torch.data.labels import matched
 
 MAX_COLUMNS = 512
+MANY_DATES = 32
+DATES = (
+    "holds dates or times: give them as numbers, such as days since some start, or leave them out"
+)
+_BLANKS = (*spellings.NOT_AVAILABLE, "none")
 
 
 class Column(NamedTuple):
-    """A column of numbers, or one of indices into its `categories`."""
+    """A column of numbers, or one of indices into its `categories`.
+
+    `blank` is the category that an empty cell stands for, if any.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
+    blank: int | None = None
+
+    @classmethod
+    def of_labels(cls, name: str, labels: Sequence[str], has_gaps: bool) -> "Column":
+        """pandas reads NA or None as empty. If the log had no empty cell, one must mean that."""
+        alike = [i for i, label in enumerate(labels) if spellings.loose(label) in _BLANKS]
+        return cls(name, tuple(labels), alike[0] if len(alike) == 1 and not has_gaps else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +68,8 @@ class Observations:
         if len({frozenset(x.name for x in part.columns) for part in parts}) > 1:
             raise InputError("the logs do not have the same observation columns")
         columns = []
-        for name, _ in parts[0].columns:
-            each = [dict(part.columns)[name] for part in parts]
+        for name, *_ in parts[0].columns:
+            each = [x.categories for part in parts for x in part.columns if x.name == name]
             if None in each and any(each):
                 raise InputError(f"{name} holds numbers in one log and categories in another")
             united = tuple(dict.fromkeys(x for labels in each for x in labels or ()))
@@ -78,11 +93,12 @@ class Observations:
     def rows(self) -> "Rows":
         """An array for each column's name: floats with NaN, or text with None, where missing."""
         found = Rows()
-        for (name, categories), values in zip(self.columns, self.values.T, strict=True):
+        for (name, categories, _), values in zip(self.columns, self.values.T, strict=True):
             if categories is None:
                 found[name] = values.numpy().copy()
             else:
-                found[name] = np.array([*categories, None], object)[values.nan_to_num(-1).long()]
+                codes = values.nan_to_num(-1).long().numpy()
+                found[name] = np.array([*categories, None], object)[codes]
         return found
 
 
@@ -142,19 +158,21 @@ def _is_missing(cell: Any) -> bool:
 
 def _inferred(name: str, cells: Any) -> Column:
     labels = np.unique(cells).tolist() if cells.dtype.kind == "U" else []
+    if len(labels) > MANY_DATES and spellings.are_dates(labels, plainly=True):
+        raise InputError(f"{name} {DATES}")
     if all(spellings.measurement(label) is not None for label in labels):
         return Column(name)
-    return Column(name, tuple(filter(None, labels)))
+    return Column.of_labels(name, list(filter(None, labels)), "" in labels)
 
 
 def _values(column: Column, cells: Any) -> Tensor:
-    name, categories = column
+    name, categories, _ = column
     if categories is None and cells.dtype.kind != "U":
         values = torch.from_numpy(cells.astype(float))
     else:
         distinct, inverse = np.unique(cells, return_inverse=True)
         labels = ["" if _is_missing(x) else str(x) for x in distinct.tolist()]
-        read = _numbers(name, labels) if categories is None else _codes(name, labels, categories)
+        read = _numbers(name, labels) if categories is None else _codes(column, labels)
         values = read[torch.from_numpy(inverse)]
     if (row := first_true(values.isinf())) is not None:
         raise InputError(f"{name}[{row[0]}] is not a finite number")
@@ -168,13 +186,16 @@ def _numbers(name: str, labels: list[str]) -> Tensor:
     return torch.tensor(numbers, dtype=torch.float64)
 
 
-def _codes(name: str, labels: list[str], categories: tuple[str, ...]) -> Tensor:
-    """pandas reads NA as missing and other readers as a label, so each stands in for the other."""
+def unknown_labels(labels: Sequence[str], categories: tuple[str, ...]) -> Tensor:
+    """Which `labels` [n] are neither among the `categories` nor a word for an empty cell."""
+    blank = torch.tensor([spellings.loose(x) in ("", *_BLANKS) for x in labels], dtype=torch.bool)
+    return (matched(labels, categories) < 0) & ~blank
+
+
+def _codes(column: Column, labels: list[str]) -> Tensor:
+    name, categories = column.name, column.categories or ()
+    if (unknown := first_true(unknown_labels(labels, categories))) is not None:
+        known = ", ".join(map(repr, categories[:8])) + ", ..." * (len(categories) > 8)
+        raise InputError(f"{name} {labels[unknown[0]]!r} is not among the log's: {known}")
     codes = matched(labels, categories).double()
-    stand_ins = [x for x in categories if spellings.loose(x) in spellings.NOT_AVAILABLE]
-    for i in (codes < 0).nonzero()[:, 0].tolist():
-        if spellings.loose(labels[i]) not in ("", *spellings.NOT_AVAILABLE):
-            known = ", ".join(map(repr, categories[:8])) + ", ..." * (len(categories) > 8)
-            raise InputError(f"{name} {labels[i]!r} is not among the log's: {known}")
-        codes[i] = positions(stand_ins, categories)[0] if stand_ins else math.nan
-    return codes
+    return codes.masked_fill(codes < 0, math.nan if column.blank is None else column.blank)

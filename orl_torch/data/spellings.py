@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 NOT_AVAILABLE = ("na", "n/a", "nan", "null", "#n/a", "<na>")
 """What programs write for a missing value, in lower case."""
@@ -11,6 +11,10 @@ NO_MEASUREMENT = (*NOT_AVAILABLE, "none", "missing", "unknown", "?", "-", "--", 
 """And what people write, where a number should be."""
 TRUTHS = {"false": 0.0, "true": 1.0}
 
+_DATE = re.compile(
+    r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d{4}[-/ ]?[WQM]\d|\d{4}-\d\d$|[A-Z][a-z]{2,8}[- ]\d\d"
+)
+_PLAIN_DATE = re.compile(r"(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{2,4}|\d\d?:\d\d)($|[ T:])")
 _POINT_ZERO = re.compile(r"(?<![^|])(-?\d+)\.0+(?![^|])")
 _EXPONENT = re.compile(r"(?<![^|\n])-?\d\.\d{6,}e[+-]\d\d(?![^|\n])")
 
@@ -34,6 +38,12 @@ def measurement(text: str) -> float | None:
         return float(text)
     except ValueError:
         return None
+
+
+def are_dates(cells: Collection[str], plainly: bool = False) -> bool:
+    """Whether most look like dates, times or periods; or so `plainly` that they are no ids."""
+    found = _PLAIN_DATE.match if plainly else _DATE.search
+    return 2 * sum(len(x) < 40 and bool(found(x)) for x in cells) > len(cells)
 
 
 def header_key(name: str) -> str:

@@ -14,15 +14,18 @@ ROWS_SCORED, MAX_LINKS, BINS = 2**16, 10, 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-def fitted_chance(choice: Tensor, contexts: Sequence[Tensor]) -> Tensor:
+def fitted_chance(
+    choice: Tensor, contexts: Sequence[Tensor], prior: Tensor | None = None
+) -> Tensor:
     """The chance [N] of each row's `choice`, from the other rows that share its contexts.
 
     Counts are shrunk along a chain of ever finer cells: p = (n(cell, choice) + k p') / (n(cell) +
     k), with p' from the cell before. Each link takes the context and the strength k with the best
     leave-one-out likelihood. A context of floats is cut at its best threshold, as often as helps.
-    When no context helps alone, each is tried together with one of the first two.
+    When no context helps alone, each is tried together with one of the first two. The chain starts
+    from the chances `prior` [N], or from the choices' shares.
     """
-    chance, cell = _sizes(choice) / len(choice), torch.zeros_like(choice)
+    chance, cell = _sizes(choice) / len(choice) if prior is None else prior, 0 * choice
     left = dict(enumerate(contexts)) if chance.min() < 1 else {}
     for _ in range(MAX_LINKS):
         pairs = [(i, j) for i in left for j in left if i < min(j, 2)]

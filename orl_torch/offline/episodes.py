@@ -83,7 +83,7 @@ class Episodes:
             return self.log.propensity.double()
         if self._source:
             return self._source[0].propensity[self._source[1]]
-        log, reward = self.log, self._reward
+        log, reward = self.log, self.paid
         common = (log.action == self.visits.sum(0).argmax()).double()
         numbers = reward.roll(1) * ~self.first, self.running(reward), self.running(common)
         recent = log.state, self.previous(log.action), self.previous(log.state)
@@ -150,7 +150,8 @@ class Episodes:
         return step - step[self.first][self.episode]
 
     @property
-    def _reward(self) -> Tensor:
+    def paid(self) -> Tensor:
+        """Each row's logged reward, or zero."""
         reward = self.log.reward
         return torch.zeros_like(self.step).double() if reward is None else reward.double()
 
@@ -162,7 +163,7 @@ class Episodes:
         """Being cut short is one more choice with a fitted chance, which a target never makes."""
         weight, rows = kept.double(), exposed & (self.step < self.step.max())
         if not kept[rows].all():
-            log, reward = self.log, self._reward
+            log, reward = self.log, self.paid
             first, *more = self._seen(next_too) or [self.step]
             contexts = first, log.action, self.step, reward, self.running(reward) + reward, *more
             weight[rows] /= fitted_chance(kept[rows].long(), [x[rows] for x in contexts])

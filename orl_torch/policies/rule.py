@@ -37,7 +37,7 @@ class Split:
         return (cells > self.threshold) | (cells.isnan() & self.if_missing)
 
     def question(self, columns: tuple[Column, ...]) -> str:
-        name, categories = Column("step") if self.column == STEP else columns[self.column]
+        name, categories, _ = Column("step") if self.column == STEP else columns[self.column]
         if self.category == MISSING:
             return f"{name} is missing"
         if self.category is not None and categories:

@@ -44,10 +44,11 @@ def _headers(folder: Path) -> Headers:
     try:
         if (path := folder / HEADERS_FILE).exists():
             stored = json.loads(path.read_bytes())
-            return Headers(tuple(stored["state"]), stored["step"], int(stored["first_step"]))
+            return Headers(tuple(stored["state"]), stored["step"], stored["first_step"])
         path = folder / CONFIG_FILE
         settings: Any = yaml.safe_load(path.read_bytes()) if path.exists() else {}
-        state = settings.get("columns", {}).get("state") or "state"
-        return Headers(tuple(map(str, parts(state))), None)
+        columns, first = settings.get("columns", {}), None if settings.get("log", True) else 0
+        state = tuple(map(str, parts(columns.get("state") or "state")))
+        return Headers(state, columns.get("step") or "step", first)
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged") from error

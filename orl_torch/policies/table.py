@@ -23,7 +23,9 @@ class TablePolicy(Policy):
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return tuple(Column(name, tuple(dict.fromkeys(x))) for name, x in self._cells.items())
+        return tuple(
+            Column.of_labels(name, list(dict.fromkeys(x)), False) for name, x in self._cells.items()
+        )
 
     def read(self, rows: Any) -> Observations:
         """The labels alone will do, if the state is one column."""

@@ -139,3 +139,22 @@ def test_a_part_of_a_log_holds_only_its_own_observations_and_parts_join_again():
 def test_a_table_model_refuses_observations():
     with pytest.raises(orl.InputError, match="needs a log of states"):
         orl.TabularModel(6, 2).fit(read(ROWS))
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_dates_are_refused_and_not_dropped(as_text):
+    days = pd.Series(pd.date_range("2024-01-01", periods=40))
+    rows = pd.DataFrame({"day": days.astype(str) if as_text else days, "action": "a"})
+    with pytest.raises(orl.InputError, match="day holds dates"):
+        orl.read_log(rows, {"observation": "day"}, ends="terminated")
+
+
+def test_a_declared_category_of_numbers_stays_one_under_any_name():
+    rows = ROWS.assign(age=pd.Categorical([3, 1, 2, 3, 1, 2])).rename(columns={"age": 0})
+    assert read(rows, [0]).observations.columns[0][:2] == ("0", ("1", "2", "3"))
+
+
+def test_an_empty_cell_stands_for_none_only_if_the_log_had_no_empty_ones():
+    for wards, meant in ((["None", "mild"] * 3, "None"), (["None", "mild", None] * 2, None)):
+        known = read(ROWS.assign(ward=wards), "ward").observations
+        assert known.of({"ward": [np.nan]}, known.columns).rows()["ward"].tolist() == [meant]

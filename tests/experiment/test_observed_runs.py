@@ -73,7 +73,7 @@ def test_a_table_run_acts_on_new_rows_too(visits, results, predict):
     ("text", "message"),
     [
         ("dose\n1\n", "no column 'ward'"),
-        ("dose,ward\n1,east\n", "ward 'east'"),
+        ("dose,ward\n1,east\n", "row 2: ward 'east'"),
         ("dose,ward\n1,s\nlots,s\n", "row 3: dose 'lots'"),
         ("dose,ward,visit\n1,s,0\n", "visit '0' is not from 1 to 2"),
     ],
@@ -86,6 +86,19 @@ def test_bad_rows_are_named_and_nothing_is_written(visits, results, predict, tex
     assert not Path("acted.csv").exists()
     with pytest.raises(SystemExit, match="exists"):
         predict("out", "new.csv", "-o", "new.csv")
+
+
+def test_the_step_column_serves_despite_a_late_entry_but_not_if_it_holds_dates(
+    visits, results, predict
+):
+    rows = pd.read_csv("visits.csv")[1:]
+    rows.to_csv("visits.csv")
+    results(*OBSERVED, *QUICK, "ends=truncated")
+    assert [row[-1] for row in predict("out", "new.csv")[1:3]] == ["'=treat", "wait"]
+    rows.assign(visit=rows.visit.map("2024-01-0{}".format)).to_csv("visits.csv")
+    results(*OBSERVED, *QUICK, "ends=truncated", folder="dated")
+    with pytest.raises(SystemExit, match="pass --step"):
+        predict("dated", "visits.csv")
 
 
 def test_a_function_is_the_same_target_as_its_column(visits, results, monkeypatch):

@@ -6,6 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import orl_torch as orl
+from orl_torch import experiment
 
 import cases
 from oracles import count_estimate, numpy
@@ -126,6 +127,7 @@ def test_bad_features_are_named():
 
 A_MILLION_STATES = """
 import orl_torch as orl
+from orl_torch import experiment
 env = orl.envs.anchor_mdp(horizon=20, states=1_000_000, actions=4, anchors=16)
 log = orl.sample(env.mdp, orl.envs.logging_policy(env), 50_000)
 best = orl.plan(orl.AnchorModel(env.weights, 1_000_000).fit(log, max_rounds=2).mdp(20))
@@ -135,3 +137,24 @@ assert best.policy.shape == (20, 1_000_000, 4) and 0 < best.value < 20
 
 def test_a_million_states_fit_in_four_gigabytes(peak_bytes):
     assert peak_bytes(A_MILLION_STATES) < 4e9
+
+
+def test_shrinkage_mixes_a_thin_pair_with_its_states_logged_actions():
+    torch.manual_seed(0)
+    log = orl.Log([0, 1, 2, 3], [0, 0, 0, 0], [0, 0, 0, 1], [0, 1, 1, 1], action_labels=3)
+    model = orl.AnchorModel(orl.MLP(2, 3, anchors=2), 2, 3).observe(log, logits=True)
+    plain = model.kernel().to_dense()
+    model.shrinkage, usual = 1.0, 0.75 * plain[0, 0] + 0.25 * plain[0, 1]
+    expected = torch.stack([0.75 * plain[0, 0] + usual / 4, (plain[0, 1] + usual) / 2, usual])
+    assert_close(model.kernel().to_dense(), torch.stack([expected, plain[1]]))
+    assert_close(model.nll(), -expected[log.action, log.next_state].log().mean())
+
+
+@pytest.mark.parametrize("effect", [0.0, 0.4])
+def test_shrinkage_is_chosen_only_where_the_actions_are_alike(effect):
+    chance = 0.5 + effect * torch.tensor([-1.0, 1.0]).double().expand(2, 2)
+    mdp = orl.MDP(torch.stack([1 - chance, chance], -1), torch.zeros(2, 2), 4)
+    model = orl.AnchorModel(orl.MLP(2, 2, anchors=2), 2, 2)
+    log = orl.sample(mdp, torch.full((2, 2), 0.5), 100)
+    experiment.train(model, log, held_out=0.5, learning_rate=0.03, logit_learning_rate=0.2)
+    assert (model.shrinkage <= 16) == (effect > 0)

@@ -253,3 +253,46 @@ def test_a_long_table_gets_a_short_rule_with_its_own_value():
     learned = orl.learn(orl.sample(mdp, torch.full((30, 2), 0.5), 1000), 3, details=True)
     assert str(learned.rule) == "if state > 19: 1\nelse: 0"
     assert covers(learned.rule_estimate, worth(mdp, orl.plan(mdp).policy))
+
+
+def clinics(count, **columns):
+    """No action has any effect. Half of the clinics treat more often and fare better."""
+    rng = np.random.default_rng(0)
+    clinic = rng.integers(count, size=1500)
+    action, reward = 1 * (rng.random(1500) < 0.2 + 0.6 * (clinic % 2)), 2.0 * (clinic % 2)
+    rows, ended = {"clinic": [f"c{i}" for i in clinic]}, np.ones(1500, bool)
+    given = {"observations": rows, "terminated": ended} | dict.fromkeys(columns, clinic)
+    return orl.Log(range(1500), range(1500), action, [-1] * 1500, rng.normal(reward, 0.3), **given)
+
+
+@pytest.mark.parametrize("log", [clinics(80), clinics(30, group=True)])
+def test_a_confounder_of_many_categories_is_adjusted_for(log):
+    found = orl.estimate(log, lambda rows, step: 1, 1)
+    assert covers(found, log.reward.mean())
+    assert found.value < 1.15
+
+
+def test_a_confounder_of_too_many_is_refused():
+    with pytest.raises(orl.InputError, match="go by clinic"):
+        orl.estimate(clinics(600), lambda rows, step: 1, 1)
+
+
+def test_late_entries_do_not_bring_a_later_stages_action_forward():
+    log = switch(2).sample(400)
+    log = with_columns(log, action=log.action + 2 * log.step, action_labels=tuple("abcd"))
+    log = with_columns(log, reward=log.reward + 3 * (log.action == 3))
+    learned = orl.learn(log.select((log.step > 0) | (log.episode > 100)), 2, method="fitted_q")
+    assert set(learned.predict(log.observations.rows(), 0)) <= {"a", "b"}
+    assert "101 episodes start after the log's first step, and are left out" in learned.verdict
+
+
+def test_a_log_of_repeated_rows_is_known_again_without_its_first():
+    def coarse(seed):
+        log = switch(1).sample(600, seed)
+        seen = Observations(log.observations.columns, log.observations.values.round())
+        return with_columns(log, observations=seen, reward=log.reward.sign())
+
+    policy = orl.learners.FittedQ().policy(coarse(0), 1)
+    assert orl.estimate(coarse(1), policy, 1).bounded
+    with pytest.raises(orl.InputError, match="would flatter it"):
+        orl.estimate(coarse(0).select(torch.arange(1, 600)), policy, 1)

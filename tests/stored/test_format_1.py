@@ -25,3 +25,11 @@ def test_a_stored_run_opens_whole(kind):
     assert (mdp.rewards[0].tolist(), mdp.terminal.tolist()) == ([2, 0], [False, False, True])
     policy = orl.read_policy(folder / "policy.csv", model.state_labels, model.action_labels, 2)
     assert policy.values[0, 1].tolist() == [[1, 0], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("kind", ["tabular", "anchor", "neural"])
+def test_a_stored_run_acts_on_new_rows(kind):
+    policy = orl.load_policy(Path(__file__).parent / "format_1" / kind)
+    assert policy.predict({"state": ["007", "=b"]}, step=1).tolist() == ["go", "stay"]
+    with pytest.raises(orl.InputError, match="no action for state 'end'"):
+        policy.predict({"state": ["end"]}, step=1)

@@ -70,7 +70,9 @@ def read_log(
         reused_ids: "split" if an episode's id may be used again by a later one, or "join" if not.
         sheet: the sheets of a workbook to read, in turn.
     """
-    named = {role: parts(name) for role, name in (columns or {}).items()}
+    named: dict[str, Sequence[str]] = {
+        role: list(map(str, parts(name))) for role, name in (columns or {}).items()
+    }
     for role in named:
         check_choice("a key of columns", role, ROLES + ON_REQUEST)
     check_choice("ends", ends or "truncated", ("terminated", "truncated"))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_size
 from orl_torch.data import spellings
-from orl_torch.data.observations import MAX_COLUMNS, Column, Observations
+from orl_torch.data.observations import DATES, MANY_DATES, MAX_COLUMNS, Column, Observations
 from orl_torch.data.reading import sql
 from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.names import read_labels
@@ -65,15 +65,22 @@ def read_observations(table: Table, choice: str | None) -> tuple[Observations, T
     check_size("the observations", rows=len(starts) * len(table), columns=width)
     values, columns = torch.empty(len(starts), len(table), width, dtype=torch.float64), []
     for i in range(width):
-        roles, categories = [f"{start}{i}" for start in starts], None
-        if holds_numbers(table, roles[0]):
-            parts = [read_numbers(table, role) for role in roles]
-        else:
-            categories, codes = read_labels(table, choice, *roles)
-            parts = [x.double().masked_fill(x == EMPTY, torch.nan) for x in codes]
+        column, parts = _column(table, [f"{start}{i}" for start in starts], choice)
         values[..., i] = torch.stack(parts)
-        columns.append(Column(table.name(roles[0]), categories))
+        columns.append(column)
     return Observations(tuple(columns), values[0]), values[1] if len(starts) > 1 else None
+
+
+def _column(table: Table, roles: list[str], choice: str | None) -> tuple[Column, list[Tensor]]:
+    name, declared = table.name(roles[0]), table.roles[roles[0]][0] in table.source.categorical
+    if not declared and holds_numbers(table, roles[0]):
+        return Column(name), [read_numbers(table, role) for role in roles]
+    labels, codes = read_labels(table, choice, *roles)
+    dated = len(labels) > MANY_DATES and spellings.are_dates(labels[:999], plainly=True)
+    if dated or table.kind(roles[0]).startswith(("DATE", "TIME", "INTERVAL")):
+        raise InputError(f"{name} {DATES}")
+    column = Column.of_labels(name, labels, bool((codes[0] == EMPTY).any()))
+    return column, [x.double().masked_fill(x == EMPTY, torch.nan) for x in codes]
 
 
 def holds_numbers(table: Table, role: str) -> bool:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from torch import Tensor
+from torch.nn.functional import pad
 
+from orl_torch.checks import InputError
 from orl_torch.data.log import Headers
-from orl_torch.data.observations import Column, Observations
+from orl_torch.data.observations import Column, Observations, unknown_labels
 from orl_torch.data.reading.formats.source import Source, Vectors
 from orl_torch.data.reading.measurements import read_numbers
 from orl_torch.data.reading.opening import open_table
@@ -24,19 +26,25 @@ class NewRows:
 
     def observations(self) -> Observations:
         table, found = self.table, {"": np.zeros(len(self.table))}  # a policy may need no column
-        for i, (name, categories) in enumerate(self.columns):
+        for i, (name, categories, _) in enumerate(self.columns):
             if categories is None:
                 found[name] = read_numbers(table, f"needed{i}").numpy()
             else:
                 labels, (codes,) = table.labels(f"needed{i}")
+                unknown = pad(unknown_labels(labels, categories), (0, 1))
+                table.refuse(unknown[codes], f"needed{i}", "is not among the log's categories")
                 found[name] = np.array([*labels, ""])[codes.numpy()]
         return Observations.of(found, self.columns)
 
     def steps(self, horizon: int) -> Tensor | None:
         """[N], from 0, if the rows have the column that counted the log's."""
-        if "step" not in self.table:
+        if "step" not in self.table or horizon == 1:
             return None
-        steps, first = self.table.whole_numbers("step"), self.headers.first_step
+        if (first := self.headers.first_step) is None:
+            raise InputError(
+                f"{self.headers.step} does not say which decision a row is: pass --step"
+            )
+        steps = self.table.whole_numbers("step")
         outside = (steps < first) | (steps >= first + horizon)
         self.table.refuse(outside, "step", f"is not from {first} to {first + horizon - 1}")
         return steps - first

@@ -11,7 +11,7 @@ from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.roles import SPARE, Roles, unused
 from orl_torch.data.reading.table import Table
 from orl_torch.data.reading.times import DAY, UNREAD, Times, read_times
-from orl_torch.data.spellings import header_key
+from orl_torch.data.spellings import are_dates, header_key
 
 PEEKED_ROWS, MAX_SPARES = 200, 32
 MIN_PAIRS = 12
@@ -21,9 +21,6 @@ _SERIAL_DAYS, _SECONDS_FROM = (25_569, 73_050), 10**8
 _ORDER_WORDS = re.compile(
     r"(^|_)(t|time|timestamp|timestep|date|datetime|step|seq|sequence|order|turn|round|period|"
     r"stage|visit|hour|day|week|month|quarter|year)(_?(no|nr|num|number|id|idx|index))?$"
-)
-_DATE = re.compile(
-    r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d{4}[-/ ]?[WQM]\d|\d{4}-\d\d$|[A-Z][a-z]{2,8}[- ]\d\d"
 )
 _ZONE = r"\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$"
 _SETTLE = "pass order=rows if the file's rows are in order, or order=steps if this column is"
@@ -38,7 +35,7 @@ def order_columns(source: Source, roles: Roles) -> Roles:
     ranks = {}
     for i, column in zip(rest, zip(*rows, strict=True), strict=False):
         cells = {cell.strip() for cell in column if cell and cell.strip()}
-        dated = 2 * sum(len(x) < 40 and bool(_DATE.search(x)) for x in cells) > len(cells)
+        dated = are_dates(cells)
         counts = len(cells) > 1 and any(
             cells == set(map(str, range(k, k + len(cells)))) for k in (0, 1)
         )

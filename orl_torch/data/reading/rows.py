@@ -98,7 +98,7 @@ class Rows:
         """A state for each row, and for each next observation that no row goes on from."""
         own, given = measurements.read_observations(self.table, self.options.spellings)
         values, state = own.values[self.order], torch.arange(len(own))
-        kinds = (name + " (categories)" * bool(categories) for name, categories in own.columns)
+        kinds = (name + " (categories)" * bool(labels) for name, labels, _ in own.columns)
         self.account["Observations"] = ", ".join(kinds)
         if given is None:
             return Observations(own.columns, values), self._from_next_row(state)
@@ -186,11 +186,11 @@ class Rows:
 
     def _headers(self, log: Log) -> Headers:
         table, first_step = self.table, None
-        if "step" in table and not log.step[log.is_first].any():
+        if "step" in table and log.step[log.is_first].median() == 0:
             first_step = first_count(table)
         state = tuple(table.source.header[i].strip() for i in table.roles.get("state", ()))
         step, target = (table.name(x) if x in table else None for x in ("step", "target"))
-        return Headers(state, None if first_step is None else step, first_step or 0, target)
+        return Headers(state, step, first_step, target)
 
     def _groups(self) -> Tensor | None:
         """Numbered by a hash of the label, so that a group is the same in every log."""

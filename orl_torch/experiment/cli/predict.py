@@ -44,7 +44,9 @@ def _predict(given: argparse.Namespace) -> None:
             policy.predict(rows.observations(), step, given.seed),
             *rows.cells(),
         )
-    name = "policy_action" if "action" in map(header_key, header) else "action"
+    name = "action"
+    while name in map(header_key, header):
+        name = f"policy_{name}"
     table = [[*header, name], *([*own, str(x)] for own, x in zip(cells, actions, strict=True))]
     texts = (cell for row in table for cell in row)
     to_screen = nullcontext(csv.writer(sys.stdout, lineterminator="\n"))

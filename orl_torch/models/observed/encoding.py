@@ -8,12 +8,12 @@ from torch import Tensor
 from orl_torch.checks import check_size
 from orl_torch.data import Column, Observations
 
-MAX_LEVELS, MIN_GROUPS = 32, 5
+MAX_LEVELS, MIN_GROUPS = 256, 5
 """A category gets an input if it is among the commonest, and enough independent units show it."""
 COVERED = 0.2
 """With a smaller share of its rows in such categories, a column of text is an id or a remark."""
 MISSING, FARTHEST = -1, 8.0
-_ROWS_FOR_QUANTILES = 2**17
+_ROWS_FOR_QUANTILES, _MANY_UNITS = 2**17, 100
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _numbers_units(values: Tensor, unit: Tensor) -> bool:
     """Whether it gives each unit a whole number of its own, with hardly a gap, as an id does."""
     units = int(unit.max()) + 1
     own = values.new_zeros(units).index_put_((unit,), values)
-    if units < 4 * MAX_LEVELS or not own[unit].equal(values) or not own.equal(own.round()):
+    if units < _MANY_UNITS or not own[unit].equal(values) or not own.equal(own.round()):
         return False
     return len(own.unique()) == units and bool(own.max() - own.min() < 10 * units)
 

@@ -12,7 +12,8 @@ from orl_torch.checks import InputError, check_count, check_horizon, check_range
 from orl_torch.data import Log
 from orl_torch.models.observed import Steps
 from orl_torch.offline.crossfit import screened
-from orl_torch.offline.observed.diagnostics import diagnose
+from orl_torch.offline.diagnostics import PUNCTUAL, Diagnosis
+from orl_torch.offline.observed.diagnostics import check_rare_categories, diagnose
 from orl_torch.offline.observed.targets import sketch
 from orl_torch.offline.observed.trajectories import Trajectories
 from orl_torch.offline.scores import Scored
@@ -71,8 +72,9 @@ class CrossFit:
         task = Task(horizon, discount, None, check_reward_range(log, reward_range))
         whole, (log, known) = log, screened(log, sceptical)
         self.horizon, self.task = horizon, task.within(known.time_limit)
+        log, known = _punctual(log, known)
         self.episodes = episodes = Trajectories(log, check_count("seed", seed, 0))
-        known = known._replace(late=int((episodes.first & episodes.late).sum()))
+        check_rare_categories(episodes)
         self.diagnosis, self.range = diagnose(episodes, known), self.task.return_range(whole)
 
     def lesson(self, fold: int | None) -> Lesson:
@@ -117,6 +119,14 @@ class CrossFit:
     def _judged(self) -> list[Tensor]:
         each = map(self.episodes.held_out, range(self.episodes.folds))
         return [rows[self.episodes.step[rows] < self.task.horizon] for rows in each]
+
+
+def _punctual(log: Log, known: Diagnosis) -> tuple[Log, Diagnosis]:
+    """If most episodes start at the first step, the others' stages would be mistaken for theirs."""
+    late = log.episode_index[log.is_first & (log.step > log.step.min())]
+    left_out = 0 < len(late) <= (1 - PUNCTUAL) * log.episodes
+    log = log.select(~torch.isin(log.episode_index, late)) if left_out else log
+    return log, known._replace(late=len(late), left_out=left_out)
 
 
 def refuse_tables(**given: Any) -> None:

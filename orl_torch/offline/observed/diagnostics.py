@@ -4,17 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from orl_torch.checks import InputError
 from orl_torch.models.observed.ridge import Regression, with_intercept
 from orl_torch.offline.diagnostics import Diagnosis
 from orl_torch.offline.observed.basis import basis
 from orl_torch.offline.observed.regression import Boosted
 from orl_torch.offline.observed.trajectories import Trajectories
+from orl_torch.offline.significance import p_value
 
 MAX_ROWS, MAX_CROSSED = 2**16, 32
 SIGNIFICANT = 25.0
 """The fall in a sum of squares that counts, in residual variances."""
 OF_STEPS, OF_HISTORY = 0.005, 0.002
 """And as a share of the whole sum. No regression fits exactly, and in a large log that shows."""
+RARE, RARE_SHARE, RARE_LEVEL = 20, 0.1, 1e-4
+"""With more episodes, a category's own counts give the logger's chances well enough."""
 
 
 def diagnose(episodes: Trajectories, known: Diagnosis) -> Diagnosis:
@@ -45,6 +49,27 @@ def diagnose(episodes: Trajectories, known: Diagnosis) -> Diagnosis:
         steps_differ |= _falls(y, plain, timed, weight * OF_STEPS)
         history |= _falls(y, left, informed, weight * OF_HISTORY)
     return known._replace(steps_differ=steps_differ, history_matters=history)
+
+
+def check_rare_categories(episodes: Trajectories) -> None:
+    """Refuse a confounder that the log has but that no fit can use, as a code for each doctor."""
+    log, encoder, first = episodes.log, episodes.encoder, episodes.first
+    names = [encoder.columns[column].name for column in encoder.levels[0].tolist()]
+    taken = (one_hot(log.action, episodes.actions) - episodes.chances)[first]
+    returns = episodes.episode.bincount(episodes.paid)
+    for name, codes in episodes.shared_categories().items() if log.propensity is None else ():
+        flagged = encoder.levels[1, [own == name for own in names]] + 1
+        rare = ~torch.isin(codes[first], flagged) & (codes[first].bincount() < RARE)[codes[first]]
+
+        def goes_by(y: Tensor, rare: Tensor = rare, group: Tensor = codes[first]) -> bool:
+            y = y[rare] - y[rare].mean()
+            return p_value(y, group[rare], torch.ones_like(y)) < RARE_LEVEL
+
+        if rare.double().mean() > RARE_SHARE and goes_by(returns) and any(map(goes_by, taken.T)):
+            raise InputError(
+                f"both the actions and the rewards go by {name}, whose categories are too many and "
+                "too rare to adjust for: merge them, describe them by numbers, or log propensities"
+            )
 
 
 def _residuals(inputs: Tensor, action: Tensor, y: Tensor) -> Tensor:

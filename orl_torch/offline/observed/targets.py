@@ -17,7 +17,7 @@ from orl_torch.data.spellings import header_key
 from orl_torch.policies import Policy
 from orl_torch.policies.base import by_step
 
-SKETCH = 64
+SKETCH, _ODD = 64, 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,18 +94,17 @@ def column_chances(log: Log, name: str) -> Tensor:
 
 
 def sketch(log: Log, columns: tuple[Column, ...]) -> Tensor:
-    """The lowest hashes of its rows, if those are distinct enough to tell it; else one of all."""
-    hashes = _hashes(log, columns)
-    distinct: Tensor = hashes.unique()
-    return distinct[:SKETCH].clone() if len(distinct) >= 0.99 * len(log) else hashes.sum(0, True)
+    """The lowest hashes of its rows; or of runs of rows, if single ones could recur elsewhere."""
+    rows, runs = _hashes(log, columns)
+    distinct: Tensor = rows.unique()
+    return (distinct if len(distinct) >= 0.99 * len(log) else runs.unique())[:SKETCH].clone()
 
 
 def check_unseen(given: Any, log: Log) -> None:
     """Refuse to value a policy on episodes that it was learned from."""
     if (policy := owner(given)) is None or policy.sketch is None:
         return
-    hashes = _hashes(log, policy.columns)
-    shared = torch.isin(policy.sketch, torch.cat([hashes, hashes.sum(0, True)]))
+    shared = torch.isin(policy.sketch, torch.cat(_hashes(log, policy.columns)))
     if shared.double().mean() > 0.1:
         raise InputError(
             "this policy was learned from this log's episodes, which would flatter it: its honest "
@@ -113,15 +112,18 @@ def check_unseen(given: Any, log: Log) -> None:
         )
 
 
-def _hashes(log: Log, columns: tuple[Column, ...]) -> Tensor:
-    """[N], of what each row shows and pays, to a precision that survives being written out."""
+def _hashes(log: Log, columns: tuple[Column, ...]) -> tuple[Tensor, Tensor]:
+    """Of each row [N] and each run of rows, to a precision that survives being written out."""
     assert log.observations is not None
     assert log.reward is not None
     values, found = log.observations.like(columns).values, 0 * log.state.cpu()
     for cells in (*(column[log.state.cpu()] for column in values.T), log.reward.cpu()):
-        mixed = (found + cells.nan_to_num(0.1).float().view(torch.int32)) * 0x2545F4914F6CDD1D
+        mixed = (found + cells.nan_to_num(0.1).float().view(torch.int32)) * _ODD
         found = mixed ^ (mixed >> 29)
-    return found
+    runs = found * (2 * log.action.cpu() + 1)
+    for width in (1, 2, 4, 8, 16, 32):
+        runs = runs * _ODD + (runs ^ (runs >> 29)).roll(width)
+    return found, runs
 
 
 def _logged(labels: list[Any], actions: Labels, name: str = "the policy") -> Tensor:

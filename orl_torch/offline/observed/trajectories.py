@@ -8,6 +8,7 @@ from torch import Tensor
 from orl_torch.checks import InputError, check_size
 from orl_torch.data import Log
 from orl_torch.models.observed import Encoder, Steps
+from orl_torch.offline.behavior import crossed, fitted_chance
 from orl_torch.offline.episodes import FOLDS, Episodes
 from orl_torch.offline.observed import behavior
 from orl_torch.policies.behavior import Behavior
@@ -35,7 +36,10 @@ class Trajectories(Episodes):
         super().__init__(log)
         log, self.seed = self.log, seed
         assert log.observations is not None
-        self.observations, unit = log.observations.select(log.state), log.group_index
+        self.observations, unit = (
+            log.observations.select(log.state),
+            self.episode if self.too_few else log.group_index,
+        )
         self.encoder = Encoder.fit(self.observations, unit, len(self.by_step))
         self.x = self.encoder(self.observations, self.step)
         self.folds = 1 if self.too_few else FOLDS
@@ -60,7 +64,7 @@ class Trajectories(Episodes):
         following = log.observations.select(torch.where(moved, log.next_state[rows], 0))
         next_x, ended = self.encoder(following, step + 1), log.terminated[rows]
         known = moved | ended | log.truncated[rows]
-        outcome = self._reward[rows], next_x, moved, ended, known
+        outcome = self.paid[rows], next_x, moved, ended, known
         return Steps(self.x[rows], log.action[rows], *outcome, step, self.checking[rows])
 
     @cached_property
@@ -85,12 +89,25 @@ class Trajectories(Episodes):
     def propensity(self) -> Tensor:
         if self.log.propensity is not None:
             return self.log.propensity.double()
-        log, reward, first = self.log, self._reward, self.first.unsqueeze(-1)
+        log, reward, first = self.log, self.paid, self.first.unsqueeze(-1)
         taken = torch.nn.functional.one_hot(log.action, self.actions).double()
         numbers = torch.stack([reward.roll(1) * ~self.first, self.running(reward)], 1)
         past = torch.cat([taken.roll(1, 0) * ~first, self.running(taken), numbers], 1)
         chances = self.chances.clamp(min=self.logger(None).floor)
-        return behavior.given_past(chances, log.action, past, self.training(None, 2**16))
+        chance = behavior.given_past(chances, log.action, past, self.training(None, 2**16))
+        return fitted_chance(log.action, list(self.shared_categories().values()), chance)
+
+    def shared_categories(self) -> dict[str, Tensor]:
+        """The codes [N] of each column of text in which episodes share categories."""
+        pairs = zip(self.observations.columns, self.observations.values.T, strict=True)
+        codes = {
+            column.name: x.nan_to_num(-1).long() + 1 for column, x in pairs if column.categories
+        }
+        return {
+            name: x
+            for name, x in codes.items()
+            if len(crossed(x, self.episode).unique()) > len(x.unique())
+        }
 
     def _seen(self, next_too: bool) -> list[Tensor]:
         """The inputs. A next observation would only be known for the rows that were kept."""

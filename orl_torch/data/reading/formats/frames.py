@@ -24,7 +24,8 @@ def open_frame(frame: Any, request: Request) -> Source:
         columns = {f"c{i}": _plain(frame.iloc[:, i]).reset_index(drop=True) for i in places}
         return db.from_df(type(frame)(columns, copy=False))
 
-    return Source(list(map(str, frame.columns)), "DataFrame", select)
+    declared = {i for i, kind in enumerate(frame.dtypes) if kind.name == "category"}
+    return Source(list(map(str, frame.columns)), "DataFrame", select, categorical=declared)
 
 
 def _plain(column: Any) -> Any:

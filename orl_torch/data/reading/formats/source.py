@@ -41,6 +41,7 @@ class Source:
     Attributes:
         locate: names the place of the n-th row, from 0, the way the user would look it up.
         opaque: the columns that are not to be read unless they play a role.
+        categorical: the columns that are declared to hold categories, even if those are numbers.
         missing: a cell's text where the file should hold a value but does not.
     """
 
@@ -51,6 +52,7 @@ class Source:
     separator: str | None = None
     opaque: Collection[int] = ()
     missing: str | None = None
+    categorical: Collection[int] = ()
 
 
 def numbered(
