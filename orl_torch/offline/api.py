@@ -189,6 +189,9 @@ def _detailed(fit: CrossFit, learned: Learned, candidate: Candidate) -> Learned:
     if fit.episodes.visits.any(-1).sum() <= LONG_TABLE:
         return learned
     rule, tables = tabulating.rule_of(fit, candidate)
+    forbidden = 0 if fit.task.allowed is None else tables.policy * ~fit.task.allowed
+    if (forbidden * fit.episodes.visits.sum(-1, keepdim=True)).any():
+        return learned
     scored = selection.with_lift(fit, selection.scored_choice(fit, tables))
     value = summarised(fit, scored, Inflation.of(scored).learned, tables.policy)
     return replace(learned, rule=rule, rule_estimate=value)

@@ -155,7 +155,7 @@ class Learned:
         estimators, constants: with `details`, the policy's value by each estimator, and the value
             of each action if it is taken wherever it is on offer.
         rule, rule_estimate: with `details`, a short `Rule` that acts much like the policy, and its
-            own held-out value. A table of few states has none.
+            own held-out value. A table of few states has none; nor if it would break `allowed`.
         importance: with `details` and observations, the share of its decisions that change when
             each column is shuffled.
     """

@@ -1,5 +1,6 @@
 """Between a table's states and the columns that their labels were joined from."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
-from orl_torch.data import Log, Observations
+from orl_torch.data import Column, Log, Observations
+from orl_torch.data.spellings import measurement
 from orl_torch.models.observed import Encoder
 from orl_torch.offline.crossfit import Candidate, CrossFit
 from orl_torch.offline.distilling import MAX_ROWS, Choices, distilled
@@ -20,7 +22,11 @@ from orl_torch.policies.table import state_cells
 
 def described_states(log: Log) -> Observations:
     """Each state's cells [S, d], as numbers where all are."""
-    return Observations.of(state_cells(log.state_labels, log.headers.state))
+    cells, columns = state_cells(log.state_labels, log.headers.state), []
+    for name, own in cells.items():
+        numeric = all((x := measurement(cell)) is not None and math.isfinite(x) for cell in own)
+        columns.append(Column(name, None if numeric else tuple(dict.fromkeys(own))))
+    return Observations.of(cells, columns)
 
 
 def tabulated(policy: Policy, states: Observations, horizon: int) -> Tensor:

@@ -67,8 +67,6 @@ def chain(rows):
 
 
 def test_the_kernel_recovers_a_chain_and_the_planner_its_values(device):
-    if device.type not in ("cpu", "cuda"):
-        pytest.skip("torch's optimizers need a real device")
     data = chain(4000)
     model = ObservationModel.of(data, 2, anchors=4, hidden=16)
     Course(model, data, None).run(device)
@@ -95,3 +93,9 @@ def test_the_model_predicts_alike_on_every_device(device):
     model.to(device)
     found = model.kernel(moves.to(device))[0].to_dense(), model(data.to(device))["nll"]
     assert_close([x.cpu() for x in found], list(expected), atol=1e-5, rtol=0)
+
+
+def test_the_learner_trains_on_the_device_and_hands_over_a_policy_for_the_cpu(device):
+    world = orl.envs.inventory(3)
+    policy = orl.learners.Anchors(hidden=16, device=device).policy(world.sample(60).to(device), 3)
+    assert world.value(policy, episodes=2000).value > world.value(episodes=2000).value

@@ -250,9 +250,15 @@ def test_a_table_takes_a_function_or_a_column_as_its_target():
 def test_a_long_table_gets_a_short_rule_with_its_own_value():
     rewards = torch.stack([torch.zeros(30), (torch.arange(30) - 19.5).sign()], 1).double()
     mdp = orl.MDP(torch.full((30, 2, 30), 1 / 30).double(), rewards, 3)
-    learned = orl.learn(orl.sample(mdp, torch.full((30, 2), 0.5), 1000), 3, details=True)
+    log = orl.sample(mdp, torch.full((30, 2), 0.5), 1000)
+    learned = orl.learn(log, 3, details=True)
     assert str(learned.rule) == "if state > 19: 1\nelse: 0"
     assert covers(learned.rule_estimate, worth(mdp, orl.plan(mdp).policy))
+    allowed = torch.tensor([True, False]) | (torch.arange(30) != 25).unsqueeze(-1)
+    rule = orl.learn(log, 3, details=True, allowed=allowed).rule
+    assert rule is None or rule.predict({"state": 25}, 0) == 0
+    times = with_columns(log, state_labels=("inf", *(f"08:{i:02}" for i in range(29))))
+    assert "state is 08:" in str(orl.learn(times, 3, details=True).rule)
 
 
 def clinics(count, **columns):

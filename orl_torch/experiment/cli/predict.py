@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import os
 import sys
 from contextlib import nullcontext
@@ -49,6 +50,8 @@ def _predict(given: argparse.Namespace) -> None:
         name = f"policy_{name}"
     table = [[*header, name], *([*own, str(x)] for own, x in zip(cells, actions, strict=True))]
     texts = (cell for row in table for cell in row)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected table is a file like any other
+        sys.stdout.reconfigure(encoding="utf-8")
     to_screen = nullcontext(csv.writer(sys.stdout, lineterminator="\n"))
     with csv_writer(given.output, texts) if given.output else to_screen as writer:
         writer.writerows(map(_as_text, row) for row in table)
