@@ -1,7 +1,6 @@
 """From a composed config to a finished run."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +13,21 @@ from orl_torch.checks import InputError, check_count, check_horizon
 from orl_torch.data import Log
 from orl_torch.devices import pick_device
 from orl_torch.envs import Environment, Simulator
-from orl_torch.experiment.choices import shipped
-from orl_torch.experiment.cli.observed import feature_maker, observed_methods
-from orl_torch.experiment.cli.targets import build, deferred, function_of_two, locate_target
-from orl_torch.experiment.reporting.results import POLICY_FILE, Job, format_table
+from orl_torch.experiment.cli.methods import chosen_methods, instance_of, is_chosen
+from orl_torch.experiment.cli.observed import observed_methods
+from orl_torch.experiment.cli.targets import build, deferred, function_of_two
+from orl_torch.experiment.reporting.results import Job, format_table
 from orl_torch.experiment.studies.base import Study
 from orl_torch.experiment.studies.env import EnvStudy
 from orl_torch.experiment.studies.given import given_log
 from orl_torch.experiment.studies.log import LogStudy
 from orl_torch.experiment.studies.observed import ObservedRun
-from orl_torch.experiment.studies.parts import Methods, TargetColumn, Training
+from orl_torch.experiment.studies.parts import Methods, Training
 from orl_torch.experiment.studies.run import Run
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
-from orl_torch.offline import Estimator, Learner
 from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.planning.backends import repeatable
-from orl_torch.policies import load_policy, storage
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".json", ".jsonl")
-_NEEDS: dict[Any, str] = {
-    Learner: ": it needs a method policy",
-    Estimator: ": it needs a method estimate",
-}
 
 
 @repeatable()
@@ -48,7 +39,7 @@ def run_job(config: DictConfig, job: Job, folder: Path, title: str) -> None:
     torch.manual_seed(check_count("seed", settings.seed, 0))
     if settings.horizon is not None:
         check_horizon(settings.horizon)
-    methods = _methods(settings)
+    methods = chosen_methods(settings)
     source = _source(settings, methods)
     study: Study | ObservedRun
     if isinstance(source, Simulator) or getattr(source, "observations", None) is not None:
@@ -85,72 +76,20 @@ def _study(source: Log | Environment, settings: Settings, methods: Methods) -> S
     return study
 
 
-def _chosen(name: str, node: Any) -> bool:
-    """Whether a group names a target. Without one, its other keys would do nothing."""
-    if not isinstance(node, dict):
-        raise InputError(f"{name} must be a choice of its group, or hold a _target_, not {node!r}")
-    advice = f"`- override {name}: NAME` under defaults"
-    if node.get("_target_") is None and (keys := sorted(node.keys() - {"_target_"})):
-        raise InputError(f"{name}.{keys[0]} has no effect without {name}=, or {advice} in a file")
-    return node.get("_target_") is not None
-
-
-def _instance(name: str, node: Any, kind: Any, context: dict[str, Any] | None = None) -> Any:
-    if not _chosen(name, node):
-        return None
-    if not isinstance(made := build(name, node, context), kind):
-        raise InputError(f"{name}: {node['_target_']} is no {kind.__name__}{_NEEDS.get(kind, '')}")
-    return made
-
-
-def _methods(settings: Settings) -> Methods:
-    named = {
-        name: node for name, node in settings.metrics.items() if _chosen(f"metrics.{name}", node)
-    }
-    learner = settings.learner
-    if (
-        isinstance(learner, dict)
-        and "_target_" in (learner.get("features") or ())
-        and learner.get("_target_") == shipped("learner")["anchors"]["_target_"]
-    ):
-        learner = learner | {"features": feature_maker("learner.features", learner["features"])}
-    return Methods(
-        _instance("learner", learner, Learner),
-        _instance("estimator", settings.estimator, Estimator),
-        {name: function_of_two(f"metrics.{name}", node) for name, node in named.items()},
-        _target(settings),
-    )
-
-
-def _target(settings: Settings) -> Any:
-    """A stored policy, a function or a column. A table is for the study, which has the labels."""
-    if (name := settings.target) is None:
-        return None
-    path = Path(name).expanduser()
-    if any((path / x).exists() for x in (storage.FILE_NAME, POLICY_FILE)):
-        return load_policy(path)
-    if path.exists() or path.name != name or path.suffix.lower() in _TABLE_SUFFIXES:
-        return None
-    module, dot, _ = name.partition(".")
-    if dot and module.isidentifier() and find_spec(module):
-        return locate_target("target", name)
-    return None if settings.log is None else TargetColumn(name)
-
-
 def _training(settings: Settings, folder: Path, study: Study | None = None) -> Training:
     recipe, loss = replace(settings.fit), None
     for name in ("optimizer", "scheduler"):
-        if _chosen(name, node := getattr(settings, name)):
+        if is_chosen(name, node := getattr(settings, name)):
             if getattr(recipe, name) is not None:
                 raise InputError(f"give {name}= or fit.{name}=, not both")
             setattr(recipe, name, deferred(name, node, 1))
-    if _chosen("loss", settings.loss) and study is not None:
+    if is_chosen("loss", settings.loss) and study is not None:
         context = {"horizon": study.horizon, "discount": study.discount, "rewards": study.rewards}
         loss = function_of_two("loss", settings.loss, context)
 
     def each(group: str, kind: type, **context: Any) -> list[Any]:
         nodes = getattr(settings, group).items()
-        made = (_instance(f"{group}.{name}", node, kind, context) for name, node in nodes if node)
+        made = (instance_of(f"{group}.{name}", node, kind, context) for name, node in nodes if node)
         return [x for x in made if x is not None]
 
     return Training(

@@ -21,6 +21,7 @@ from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.offline import estimate, learn
 from orl_torch.offline.learners import Anchors
 from orl_torch.offline.observed.api import suited
+from orl_torch.offline.observed.crossfit import NO_REWARDS
 
 FEWEST_EPISODES = 100
 """A simulator's smaller logs are not worth their training."""
@@ -56,6 +57,8 @@ class ObservedRun:
                 member.trainer = member.trainer or self.trainer
         if settings.target is not None and methods.target is None:
             raise InputError("with observations, target= is a function, a column or a run's folder")
+        if self.log.reward is None:
+            raise InputError(NO_REWARDS)
         self.trainer.trainer()  # bad settings leave nothing written
         claims.check_folder(folder, asdict(settings))
 

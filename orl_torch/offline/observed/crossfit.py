@@ -23,6 +23,7 @@ from orl_torch.policies.behavior import Behavior
 from orl_torch.policies.observed import Clone, ObservedPolicy
 
 MAX_HORIZON = 10_000
+NO_REWARDS = "the log has no rewards: name them in columns.reward"
 ROWS_LEARNED_FROM, ROWS_TIMES_STEPS = (2**15, 2**18), 2**24
 """A policy is fitted to at most so many rows: the more steps, the fewer. All rows value it."""
 
@@ -65,7 +66,7 @@ class CrossFit:
         sceptical: bool = True,
     ) -> None:
         if log.reward is None:
-            raise InputError("the log has no rewards: name them in columns.reward")
+            raise InputError(NO_REWARDS)
         if (horizon := check_horizon(horizon)) > MAX_HORIZON:
             raise InputError(f"with observations, the horizon is at most {MAX_HORIZON:,} steps")
         discount = check_range("discount", discount, 0, 1)
