@@ -46,7 +46,7 @@ def distilled(log: Log, horizon: int, encoder: Encoder, choices: Choices) -> Rul
     loss = regret * weight.unsqueeze(-1)
     root = _best(questions, answers, loss, WORTH_ASKING * float(loss.sum(0).min()) + 1e-12, 3)
     used = sorted(_columns(root) - {STEP})
-    columns, root = tuple(encoder.columns[i] for i in used), _renumbered(root, used)
+    columns, root = tuple(encoder.columns[i] for i in used), _renumbered(root, used, set())
     return Rule(log.action_labels, horizon, columns, root, headers=log.headers)
 
 
@@ -136,10 +136,14 @@ def _columns(node: Split | int) -> set[int]:
     )
 
 
-def _renumbered(node: Split | int, used: list[int]) -> Split | int:
+def _renumbered(node: Split | int, used: list[int], present: set[int]) -> Split | int:
+    """With indices into the `used` columns, and no word of gaps in those known to be `present`."""
     if isinstance(node, int):
         return node
-    yes, no = (_renumbered(then, used) for then in (node.yes, node.no))
+    gaps_go = node.holds(torch.full((1, max([0, *used]) + 2), math.nan)).item()
+    known = (present if gaps_go == side else present | {node.column} for side in (True, False))
+    yes, no = (_renumbered(x, used, own) for x, own in zip((node.yes, node.no), known, strict=True))
+    node = replace(node, if_missing=node.if_missing and node.column not in present)
     return replace(
         node, column=STEP if node.column == STEP else used.index(node.column), yes=yes, no=no
     )

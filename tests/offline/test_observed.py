@@ -302,3 +302,17 @@ def test_a_log_of_repeated_rows_is_known_again_without_its_first():
     assert orl.estimate(coarse(1), policy, 1).bounded
     with pytest.raises(orl.InputError, match="would flatter it"):
         orl.estimate(coarse(0).select(torch.arange(1, 600)), policy, 1)
+
+
+def test_logged_propensities_undo_what_a_hidden_cause_would_teach():
+    def step(rng, x, a, h):
+        return x, rng.normal(2 * np.sign(x[:, 1]) - 0.5 * a, 0.3), ~never(x)
+
+    def logger(x):
+        return softmax(0.0, 1.2 * np.sign(x[:, 1]))
+
+    world = replace(switch(1), columns=("x0",), step=step, logger=logger)
+    blind, told = (orl.learn(world.sample(4000, 0, x), 1, method="fitted_q") for x in (False, True))
+    assert world.value(blind).value < -0.4
+    assert world.value(told).value > -0.1
+    assert covers(told.estimate, world.value(told).value)

@@ -83,7 +83,7 @@ class CrossFit:
         episodes, (fewest, most) = self.episodes, ROWS_LEARNED_FROM
         rows = episodes.training(fold, min(max(ROWS_TIMES_STEPS // self.horizon, fewest), most))
         context = self.task, self.diagnosis.steps_differ, episodes.seed, fold is None
-        return Lesson(episodes.steps(rows), episodes.logger(fold), *context)
+        return Lesson(episodes.steps(episodes.deconfounded(rows)), episodes.logger(fold), *context)
 
     def made(self, kind: type[ObservedPolicy], fold: int | None, *own: Any) -> ObservedPolicy:
         """A policy of this log's columns and actions."""

@@ -14,6 +14,8 @@ from orl_torch.offline.observed import behavior
 from orl_torch.policies.behavior import Behavior
 
 MAX_ACTIONS, MAX_CHANCES = 100, 2**26
+SAW_MORE, MOST_COPIES = 0.03, 20
+"""In nats a row, by which logged propensities must beat the fit; and a limit on a row's weight."""
 CHECKING = 6
 """One group in so many decides when a fit stops."""
 
@@ -57,6 +59,21 @@ class Trajectories(Episodes):
         """The rows of random episodes outside `fold`, or of any, up to `most` of them."""
         outside = self.fold[self._shuffled] != (-1 if fold is None or self.too_few else fold)
         return self._shuffled[outside][:most]
+
+    def deconfounded(self, rows: Tensor) -> Tensor:
+        """`rows`, redrawn as if the logger had seen only the observations.
+
+        That takes logged propensities, which must show that it saw more.
+        """
+        if self.log.propensity is None:
+            return rows
+        fitted = self.chances[rows, self.log.action[rows]].clamp(min=self.logger(None).floor)
+        weight = fitted / self.propensity[rows]
+        if -weight.log().mean() < SAW_MORE:
+            return rows
+        edges = weight.clamp(max=MOST_COPIES).cumsum(0)
+        draws = (torch.arange(len(rows)).double() + 0.5) * edges[-1] / len(rows)
+        return rows[torch.searchsorted(edges, draws)]
 
     def steps(self, rows: Tensor) -> Steps:
         log, step, moved = self.log, self.step[rows], self.moved[rows]
