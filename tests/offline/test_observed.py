@@ -316,3 +316,13 @@ def test_logged_propensities_undo_what_a_hidden_cause_would_teach():
     assert world.value(blind).value < -0.4
     assert world.value(told).value > -0.1
     assert covers(told.estimate, world.value(told).value)
+
+
+def test_a_thin_tail_that_is_cut_short_costs_little_width():
+    def step(rng, x, a, h):
+        return rng.normal(size=x.shape), 1.0 * a, rng.random(len(x)) < 0.4
+
+    log = replace(switch(9, 0), step=step).sample(1500)
+    found = orl.estimate(log, lambda rows, step: "b", 20)
+    assert covers(found, 1 / 0.4)
+    assert found.upper - found.lower < 1.5

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +22,16 @@ EASING = 1
 UNLIKE = 3.0
 """A policy leaves the log where it takes a closed action this much oftener than the floor."""
 OUTLASTS = 2.0
+"""The factor by which a policy's chance of still going may exceed what the weights say."""
 NUMBERS_AT_ONCE = 2**25
+
+
+class Beyond(NamedTuple):
+    """Discounted: the chance of getting past the reach, the most it may be, and the value there."""
+
+    mass: float = 0.0
+    most: float = 0.0
+    guess: float = 0.0
 
 
 class Residuals(HeldOut):
@@ -61,7 +71,7 @@ class Residuals(HeldOut):
 
     @property
     def leaving(self) -> Tensor:
-        beyond = (torch.arange(self.fit.task.horizon) == self.reach) * self._beyond[0]
+        beyond = (torch.arange(self.fit.task.horizon) == self.reach) * self._beyond.mass
         return self._by_step(self.visits * self.off.sum(-1)) + beyond
 
     @property
@@ -74,29 +84,25 @@ class Residuals(HeldOut):
         return (high - low)[:-1]
 
     def slack(self, value: float) -> tuple[float, float]:
-        """Weighted survivors understate how long a policy lasts, so all may outlast the reach."""
         least, most = self.fit.range[:, self._step, None]
         off = self.visits.unsqueeze(-1) * self.off
         below, above = (
             float((off * x.clamp(min=0)).sum()) for x in (self.q - least, most - self.q)
         )
-        mass, guess = self._beyond
-        if mass:
-            everyone = self.fit.task.discount**self.reach
-            ends = [x * float(y) for x in (mass, everyone) for y in self.fit.range[:, self.reach]]
-            below, above = below + max(0, guess - min(ends)), above + max(0, max(ends) - guess)
-        return below, above
+        *masses, guess = self._beyond
+        ends = [x * y for x in masses for y in self.fit.range[:, self.reach].tolist()]
+        return below + max(0, guess - min(ends)), above + max(0, max(ends) - guess)
 
     def overlap(self) -> Overlap:
         weights = self.visits if self.reach else self.fit.episodes.first.double()
         visits = (weights.unsqueeze(-1) * self.chances).flatten()
-        reach = self.reach if self._beyond[0] else None
+        reach = self.reach if self._beyond.mass else None
         return Overlap.of(self.fit.episodes.chances.flatten(), visits, reach)
 
     def _follow(self) -> None:
         """The weight that arrives at a step's rows is shared among those that are alike."""
         episodes, task = self.fit.episodes, self.fit.task
-        self.visits, self._beyond, self.reach = torch.zeros_like(self.v), (0.0, 0.0), task.horizon
+        self.visits, self._beyond, self.reach = torch.zeros_like(self.v), Beyond(), task.horizon
         mass, logged, arriving = 1.0, 1.0, episodes.first.double()
         for step in range(task.horizon):
             rows, power = episodes.at(step), task.discount**step
@@ -106,11 +112,14 @@ class Residuals(HeldOut):
             weights = _scaled(here * self.ratio[rows], supported)
             effective = supported**2 / float(weights.square().sum()) if weights.any() else 1.0
             # Smoothing pulls toward the logger, so a policy that outlasts it may do so by more.
-            at_stake = 1.0 if supported > OUTLASTS * logged else supported
+            outlasts = supported > OUTLASTS * logged
+            at_stake = 1.0 if outlasts else supported
             arriving[after], next_mass = weights * episodes.carry[after], float(weights @ going)
             blind = step < task.horizon - 1 and next_mass > 0 and not arriving[after].any()
             if blind or effective < min(DEAD, episodes.count / 4) * at_stake:
-                self.reach, self._beyond = step, (power * mass, power * float(here @ self.v[rows]))
+                most = 1.0 if outlasts else min(1.0, OUTLASTS * mass)
+                found = mass, most, float(here @ self.v[rows])
+                self.reach, self._beyond = step, Beyond(*(power * x for x in found))
                 return
             self.visits[rows], mass, logged = power * here, next_mass, logged * float(going.mean())
             if mass == 0:
