@@ -121,18 +121,11 @@ def bounded(fit: Fitted, scored: Scored, inflation: float, risk: float = 0.025) 
     )
 
 
-def gain_over(
-    fit: Fitted,
-    new: Estimate,
-    old: Estimate,
-    gap: Scored,
-    risk: float,
-    inflation: float | None = None,
-) -> Estimate:
+def gain_over(fit: Fitted, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:
     """The paired difference, within what the rewards allow."""
     lower, upper = new.lower, new.upper
     if new.kind != "none":
-        lower, upper = gap.interval(1 - risk, inflation or Inflation.of(gap).gain)
+        lower, upper = gap.interval(1 - risk, Inflation.of(gap).gain)
     if new.kind != "none" and fit.task.has_known_range:
         least, most = fit.range[:, 0].tolist()
         lower, upper = (min(max(x, least - old.upper), most - old.lower) for x in (lower, upper))

@@ -19,9 +19,6 @@ from orl_torch.offline.observed.residuals import Residuals, judged
 from orl_torch.offline.observed.scoring import logged_value, score, summarised
 from orl_torch.policies import Policy
 
-GAIN_INFLATION = 2.0
-"""Of the variance. It is less than a table's, whose thin rows make the gain run high."""
-
 
 def suited(learner: Learner | None) -> Learner:
     """`Blend` in place of a table's default; or a message, if `learner` needs a table."""
@@ -50,7 +47,7 @@ def learn(fit: CrossFit, learner: Learner, judge: Estimator, details: bool) -> L
     chosen, logged = named[name], logged_value(fit)
     new = summarised(found, scored, Inflation.of(scored).learned, 0.025 / tried)
     old = bounded(fit, logged, 1.0)
-    gain = gain_over(fit, new, old, scored.minus(logged), 0.05 / tried, GAIN_INFLATION)
+    gain = gain_over(fit, new, old, scored.minus(logged), 0.05 / tried)
     policy = fit.marked(chosen.policy)
     learned = Learned(policy, new, old, gain, name if tried > 1 else None, predictor=policy)
     learned = _detailed(learned, chosen, found) if details else learned
