@@ -17,8 +17,8 @@ EM_TOLERANCE = 1e-9
 """EM stops when a round gains less than this, in nats a transition."""
 
 SHRINKAGES = torch.tensor([0, 4, 16, 64, 256], dtype=torch.float64)
-TOLERATED = 2.0
-"""In nats of held-out likelihood. Among those so near the best, the most cautious is taken."""
+MIN_GAIN = 2.0
+"""In nats: what shrinking must add to the held-out log-likelihood."""
 
 _EM_WORK, _EM_ROUNDS = 2e9, (50, 2000)
 _CHUNK_NUMBERS = 2**21
@@ -110,7 +110,8 @@ class AnchorModel(TransitionModel):
             for i, k in enumerate(SHRINKAGES.tolist()):
                 own = _shrunk(weights, rows, k)[torch.arange(len(rows)), batch.action]
                 totals[i] += float(batch.times @ self._mixed(own, batch).log())
-        self.shrinkage = float(SHRINKAGES[totals >= totals.max() - TOLERATED].max())
+        gains = totals - totals[0]
+        self.shrinkage = float(SHRINKAGES[gains.argmax()]) if gains.max() > MIN_GAIN else 0.0
 
     def probability(self, batch: Transitions) -> Tensor:
         if not self.shrinkage:

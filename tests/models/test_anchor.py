@@ -6,7 +6,6 @@ from torch import nn
 from torch.testing import assert_close
 
 import orl_torch as orl
-from orl_torch import experiment
 
 import cases
 from oracles import count_estimate, numpy
@@ -127,7 +126,6 @@ def test_bad_features_are_named():
 
 A_MILLION_STATES = """
 import orl_torch as orl
-from orl_torch import experiment
 env = orl.envs.anchor_mdp(horizon=20, states=1_000_000, actions=4, anchors=16)
 log = orl.sample(env.mdp, orl.envs.logging_policy(env), 50_000)
 best = orl.plan(orl.AnchorModel(env.weights, 1_000_000).fit(log, max_rounds=2).mdp(20))
@@ -150,11 +148,13 @@ def test_shrinkage_mixes_a_thin_pair_with_its_states_logged_actions():
     assert_close(model.nll(), -expected[log.action, log.next_state].log().mean())
 
 
-@pytest.mark.parametrize("effect", [0.0, 0.4])
-def test_shrinkage_is_chosen_only_where_the_actions_are_alike(effect):
-    chance = 0.5 + effect * torch.tensor([-1.0, 1.0]).double().expand(2, 2)
-    mdp = orl.MDP(torch.stack([1 - chance, chance], -1), torch.zeros(2, 2), 4)
-    model = orl.AnchorModel(orl.MLP(2, 2, anchors=2), 2, 2)
-    log = orl.sample(mdp, torch.full((2, 2), 0.5), 100)
-    experiment.train(model, log, held_out=0.5, learning_rate=0.03, logit_learning_rate=0.2)
-    assert (model.shrinkage <= 16) == (effect > 0)
+def test_shrinkage_is_chosen_only_for_effects_that_the_log_belies():
+    def log(effect, seed):
+        chance = 0.5 + effect * torch.tensor([-1.0, 1.0]).double().expand(2, 2)
+        mdp = orl.MDP(torch.stack([1 - chance, chance], -1), torch.zeros(2, 2), 4)
+        return orl.sample(mdp, torch.full((2, 2), 0.5), 50, seed)
+
+    model = orl.AnchorModel(torch.eye(2).double().expand(2, 2, 2), 2).fit(log(0.4, 0))
+    for effect, expected in ((0.0, 256), (0.4, 0)):
+        model.shrink(model.seen, model.tally(log(effect, 1)))
+        assert model.shrinkage == expected
