@@ -61,7 +61,8 @@ def as_table(given: Any, log: Log, horizon: int, acted: Tensor | None = None) ->
 def rule_of(fit: CrossFit, learned: Candidate) -> tuple[Rule, Candidate]:
     """A short rule for the `learned` table, and that as tables, each from its own fold's plan."""
     log, states = fit.episodes.log, described_states(fit.episodes.log)
-    encoder = Encoder.fit(states.select(log.state), log.group_index, fit.task.horizon)
+    some = slice(None, None, 1 + len(log) // (8 * MAX_ROWS))  # a table's log may be far larger
+    encoder = Encoder.fit(states.select(log.state[some]), log.group_index[some], fit.task.horizon)
 
     def rule(table: Table, policy: Tensor) -> Rule:
         visits = table.occupancy(policy).sum(-1).flatten()

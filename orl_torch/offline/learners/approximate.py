@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ class Approximate(Planner):
     """Greedy in the mean of its critics, each charged `pessimism` times its standard error.
 
     On a log of states, the observations are `state_features` [S, d], or else the labels' cells.
-    There, `allowed` limits what it takes, but not the values that it looks ahead to.
+    There, `allowed` limits what it takes; only the trees also heed it in looking ahead.
     """
 
     def __init__(self, pessimism: float = PESSIMISM, state_features: Any = None) -> None:
@@ -64,17 +65,23 @@ class Approximate(Planner):
             return super().policy(log, horizon, rewards, discount, allowed)
         refuse_tables(rewards=rewards, allowed=allowed)
         with threads_for(len(log)):
-            fit = CrossFit(log, horizon, discount)
-            return fit.marked(
-                fit.made(Greedy, None, tuple(self.critics(fit.lesson(None)).values()))
-            )
+            return self._greedy(CrossFit(log, horizon, discount))
+
+    def _greedy(self, fit: CrossFit) -> Any:
+        return fit.marked(fit.made(Greedy, None, tuple(self.critics(fit.lesson(None)).values())))
 
     def plan(self, table: Table) -> Tensor:
         log, task = copy.copy(table.episodes.log), table.task
         given = self.state_features
         states = described_states(log) if given is None else Observations.of(given)
-        log.observations, log.reward = states, table.paid
-        policy = self.policy(log, task.horizon, None, task.discount)
+        log.observations, log.reward, log.step = states, table.paid, table.episodes.step
+        with threads_for(len(log)):
+            fit = CrossFit(log, task.horizon, task.discount)
+            fit.pooled = not table.per_step
+            if task.allowed is not None:  # its log numbers only the states that it shows
+                shown = torch.cat([log.state, log.next_state[log.next_state >= 0]]).unique()
+                fit.task = replace(fit.task, allowed=task.allowed[:, shown])
+            policy = self._greedy(fit)
         steps = torch.arange(task.horizon).unsqueeze(-1).expand(-1, len(states))
         inputs = [policy.encoder(states, step) for step in steps]
         q = torch.stack(

@@ -18,14 +18,15 @@ class FittedQ(Approximate):
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
         data, task, offered = lesson.data, lesson.task, lesson.behavior(lesson.data.next_x)
         later, error, stages = 0 * data.reward, torch.zeros(task.horizon).double(), []
-        for steps, rows, before in spans(data, task.horizon):
+        for steps, rows, before in spans(data, task.horizon, lesson.pooled):
             fit, x = Boosted(data.select(rows), lesson.actions), data.next_x[before]
             leaves, fits = None, []
             for step in steps:
                 residuals = fit.fit((data.reward + task.discount * later)[rows, None])
                 error[step], later = self.pessimism * standard_error(residuals), 0 * later
                 q = fit.q(x, leaves := leaves or fit.leaves(x))[..., 0]
-                later[before] = charged(q, error[step], offered[before]).amax(-1)
+                chances = lesson.within_allowed(offered[before], step, before)
+                later[before] = charged(q, error[step], chances).amax(-1)
                 fits.append((fit.linear, *fit.values))
             linear, *values = (torch.stack(own)[..., 0] for own in zip(*fits, strict=True))
             stages.append(Stage(torch.tensor(steps), linear, tuple(fit.forests), tuple(values)))

@@ -37,6 +37,15 @@ class Lesson(NamedTuple):
     steps_differ: bool
     seed: int
     whole: bool
+    next_state: Tensor
+    pooled: bool
+
+    def within_allowed(self, chances: Tensor, step: int, rows: Tensor) -> Tensor:
+        """The logger's `chances` [n, A] after `rows`, within a table's mask for `step`."""
+        if (mask := self.task.allowed) is None:
+            return chances
+        allowed = mask[min(step, len(mask) - 1), self.next_state[rows]]
+        return torch.where((chances * allowed).any(-1, keepdim=True), chances * allowed, chances)
 
     @property
     def actions(self) -> int:
@@ -53,6 +62,8 @@ class Candidate(NamedTuple):
 class CrossFit:
     """Diagnosed and split. If `sceptical`, wrong propensities give way to fitted ones."""
 
+    pooled = False
+    """Whether a table's own tests found even its few steps to be alike."""
     logged: Scored | None = None
     """The logging policy's scores, once something has needed them."""
 
@@ -83,7 +94,10 @@ class CrossFit:
         episodes, (fewest, most) = self.episodes, ROWS_LEARNED_FROM
         rows = episodes.training(fold, min(max(ROWS_TIMES_STEPS // self.horizon, fewest), most))
         context = self.task, self.diagnosis.steps_differ, episodes.seed, fold is None
-        return Lesson(episodes.steps(episodes.deconfounded(rows)), episodes.logger(fold), *context)
+        rows, logger = episodes.deconfounded(rows), episodes.logger(fold)
+        return Lesson(
+            episodes.steps(rows), logger, *context, episodes.log.next_state[rows], self.pooled
+        )
 
     def made(self, kind: type[ObservedPolicy], fold: int | None, *own: Any) -> ObservedPolicy:
         """A policy of this log's columns and actions."""

@@ -24,12 +24,14 @@ class Span(NamedTuple):
     before: Tensor
 
 
-def spans(data: Steps, horizon: int) -> Iterator[Span]:
+def spans(data: Steps, horizon: int, pooled: bool = False) -> Iterator[Span]:
     """Backward. Few steps each have their own rows; more are pooled, with the step as an input.
 
-    Pooled spans start with 1, 2, 4, ... steps left, since values change ever more slowly.
+    Pooled spans start with 1, 2, 4, ... steps left, since values change ever more slowly. With
+    `pooled`, few steps are pooled too.
     """
     staged = horizon <= STAGED and bool((data.step.bincount(None, horizon) > 0)[:horizon].all())
+    staged &= not pooled
     starts = [h for h in reversed(range(horizon)) if staged or (horizon - h).bit_count() == 1]
     usable = _usable(data)
     for start, stop in pairwise([*starts, -1]):
