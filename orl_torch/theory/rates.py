@@ -1,7 +1,8 @@
 """The papers' rates. Their constants are unknown and logarithms are left out, so they say how an
 error scales in the worst case and never how large it is. Rewards are in [0, 1].
 
-`visits` is n * d_m: the episodes times the logging policy's `minimal_occupancy`.
+`visits` is n * d_m: the episodes times the logging policy's `minimal_occupancy`. The thinnest
+row then has about H * visits samples if the steps are pooled, and `visits` if they are not.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from orl_torch.checks import check_range
+from orl_torch.checks import check_count, check_range
 from orl_torch.mdp import MDP
 from orl_torch.metrics import total_variation
 from orl_torch.planning import occupancy
@@ -49,45 +50,74 @@ def global_lower_rate(horizon: int, states: int, visits: float) -> Rate:
     return _rate(horizon**2 * states, visits, states)
 
 
-def global_upper_rate(horizon: int, states: int, visits: float) -> Rate:
-    """The global error of the per-step estimate ([T] Theorem 3.3), less higher-order terms.
+def global_upper_rate(horizon: int, states: int, visits: float, stochastic: bool = False) -> Rate:
+    """The global error of the per-step estimate, less higher-order terms: over the deterministic
+    policies ([T] Theorem 3.3), or over all `stochastic` ones ([T] Theorem 3.1).
 
-    The `Rate` is sqrt(H^3 S / visits).
+    The `Rate` is sqrt(H^3 S / visits), or sqrt(H^4 S / visits) if `stochastic`.
     """
-    return _rate(horizon**3 * states, visits, 1)
+    return _rate(horizon ** (4 if stochastic else 3) * states, visits, 1)
 
 
-def local_rate(horizon: int, visits: float, per_step: bool = False) -> Rate:
+def pointwise_rate(horizon: int, states: int, actions: int, visits: float) -> Rate:
+    """The error in one fixed policy's value, by the per-step estimate ([T] Lemma 3.2 and E.6).
+
+    The `Rate` is sqrt(H^2 / visits) + H^2 sqrt(S A) / visits.
+    """
+    return _rate(horizon**2, visits, 1, horizon**2 * math.sqrt(states * actions))
+
+
+def local_rate(
+    horizon: int, visits: float, per_step: bool = False, *, states: int | None = None
+) -> Rate:
     """The local error within `local_radius`: pooled on a stationary MDP ([S] Theorem 4.1), or
     `per_step` on any ([T] Theorem 3.4).
 
-    The `Rate` is sqrt(H^2 / visits) with a burn-in of H; per step, sqrt(H^3 / visits) with one of
-    H^2.
+    The `Rate` is sqrt(H^2 / visits) + H^2.5 sqrt(S) / visits, with a burn-in of H. The second term
+    is the larger until visits = H^3 S, and is left out if `states` is. Per step there is only
+    sqrt(H^3 / visits), with a burn-in of H^2.
     """
-    return _rate(horizon**3, visits, horizon**2) if per_step else _rate(horizon**2, visits, horizon)
+    if per_step:
+        return _rate(horizon**3, visits, horizon**2)
+    return task_agnostic_rate(horizon, 1, visits, states=states)
 
 
-def suboptimality_rate(horizon: int, visits: float, per_step: bool = False) -> Rate:
-    """Of the plug-in plan, which is a member of the local class ([S] Corollary 4.2).
+def suboptimality_rate(
+    horizon: int,
+    visits: float,
+    per_step: bool = False,
+    *,
+    states: int | None = None,
+    eps_opt: float = 0.0,
+) -> Rate:
+    """Of a plan within `eps_opt` of the fitted optimum ([S] Corollary 4.2; per step, [T] H).
 
-    The `Rate` is the same as `local_rate`.
+    The `Rate` is `local_rate` plus `eps_opt`, which is to be at most `local_radius` and is the one
+    term with no unknown constant. The plug-in plan has `eps_opt` = 0.
     """
-    return local_rate(horizon, visits, per_step)
+    value, burn_in = local_rate(horizon, visits, per_step, states=states)
+    return Rate(value + check_range("eps_opt", eps_opt, 0), burn_in)
 
 
-def task_agnostic_rate(horizon: int, tasks: int, visits: float) -> Rate:
+def task_agnostic_rate(
+    horizon: int, tasks: int, visits: float, *, states: int | None = None
+) -> Rate:
     """Pooled, on a stationary MDP, for rewards chosen before the data ([S] Theorem 5.3).
 
-    The theorem has iota + log K; with the logarithm iota left out, that is 1 + log K.
+    The `Rate` is sqrt(H^2 L / visits) + H^2.5 sqrt(S) L / visits, with a burn-in of H L. The second
+    term is left out if `states` is. The theorem has L = iota + log K; with the logarithm iota left
+    out, that is 1 + log K.
     """
     union = 1 + math.log(tasks)
-    return _rate(horizon**2 * union, visits, horizon * union)
+    second = 0.0 if states is None else horizon**2.5 * math.sqrt(check_count("states", states))
+    return _rate(horizon**2 * union, visits, horizon * union, second * union)
 
 
 def reward_free_rate(horizon: int, states: int, visits: float) -> Rate:
     """Pooled, on a stationary MDP ([S] Theorem 5.4).
 
-    The `Rate` is sqrt(H^2 S / visits), with a burn-in of H S.
+    The `Rate` is sqrt(H^2 S / visits), with a burn-in of H S. The theorem adds its square, which is
+    left out: it is the smaller term wherever the rate is below 1.
     """
     return _rate(horizon**2 * states, visits, horizon * states)
 
@@ -108,5 +138,6 @@ def simulation_lemma(true: MDP, fitted: MDP) -> float:
     return float(distance) * true.horizon * (true.horizon - 1) / 2
 
 
-def _rate(scale: float, visits: float, burn_in: float) -> Rate:
-    return Rate(math.sqrt(scale / check_range("visits", visits, 1e-300)), burn_in)
+def _rate(first: float, visits: float, burn_in: float, second: float = 0.0) -> Rate:
+    visits = check_range("visits", visits, 1e-300)
+    return Rate(math.sqrt(first / visits) + second / visits, burn_in)

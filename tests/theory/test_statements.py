@@ -119,6 +119,51 @@ def test_the_rates_have_the_theorems_exponents():
     )
 
 
+sizes = pytest.mark.parametrize(("H", "S", "n"), [(4, 9, 100), (30, 7, 12.5), (2, 500, 1e9)])
+
+
+@sizes
+def test_theorem_4_1_and_corollary_4_2_have_a_second_term(H, S, n):
+    bound = math.sqrt(H**2 / n) + H**2.5 * S**0.5 / n
+    assert theory.local_rate(H, n, states=S) == pytest.approx((bound, H))
+    assert theory.suboptimality_rate(H, n, states=S) == pytest.approx((bound, H))
+    inexact = theory.suboptimality_rate(H, n, states=S, eps_opt=0.05)
+    assert inexact == pytest.approx((bound + 0.05, H))
+    assert theory.local_rate(H, n, True, states=S) == pytest.approx((math.sqrt(H**3 / n), H**2))
+
+
+def test_the_second_term_is_as_large_as_the_first_at_h_cubed_s_visits():
+    first = theory.local_rate(horizon=20, visits=20**3 * 7).value
+    assert theory.local_rate(20, 20**3 * 7, states=7).value == pytest.approx(2 * first)
+
+
+@sizes
+def test_theorem_5_3_has_the_second_term_for_each_task(H, S, n):
+    union = 1 + math.log(50)
+    bound = math.sqrt(H**2 * union / n) + H**2.5 * S**0.5 * union / n
+    assert theory.task_agnostic_rate(H, 50, n, states=S) == pytest.approx((bound, H * union))
+
+
+@sizes
+def test_the_per_step_rates_invert_the_sample_complexities_of_table_2(H, S, n):
+    for stochastic, power in ((True, 4), (False, 3)):
+        eps = theory.global_upper_rate(H, S, n, stochastic).value
+        assert H**power * S / eps**2 == pytest.approx(n)
+    assert H**3 / theory.local_rate(H, n, True).value ** 2 == pytest.approx(n)
+
+
+@sizes
+def test_theorem_e6_one_fixed_policy(H, S, n):
+    bound = math.sqrt(H**2 / n) + math.sqrt(H**4 * S * 3 / n**2)
+    assert theory.pointwise_rate(H, S, 3, n).value == pytest.approx(bound)
+
+
+@pytest.mark.parametrize("wrong", [{"states": 0}, {"eps_opt": -1}, {"visits": 0}])
+def test_a_rate_names_what_is_out_of_range(wrong):
+    with pytest.raises(orl.InputError, match=next(iter(wrong))):
+        theory.suboptimality_rate(**{"horizon": 4, "visits": 100} | wrong)
+
+
 TWO = orl.envs.two_state(3)
 UNIFORM, TARGET = orl.envs.logging_policy(TWO), orl.plan(TWO.mdp).policy
 
