@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import product
 
 import torch
 
@@ -14,8 +15,8 @@ from orl_torch.metrics.policy_search import PolicySearch
 FAMILIES = {"Dirichlet rows": None, "Three successors": 3}
 
 
-def random_pair(successors, seed=0):
-    true = orl.envs.random_mdp(successors=successors, seed=seed).mdp
+def random_pair(successors, seed=0, states=20):
+    true = orl.envs.random_mdp(states=states, successors=successors, seed=seed).mdp
     pairs = torch.cartesian_prod(torch.arange(true.states), torch.arange(true.actions))
     model = orl.TabularModel(true.states, true.actions)
     return true, model.fit(orl.sample_pairs(true, pairs, 1000, seed)).mdp(20, true.rewards)
@@ -71,13 +72,14 @@ def ratios():
         (orl.local_uniform_error, 0.05),
         (orl.reward_free_gap,),
     ]
-    for name, successors in FAMILIES.items():
-        pairs, cells = [random_pair(successors, seed) for seed in range(15)], []
+    for (name, successors), states in product(FAMILIES.items(), (20, 100, 300)):
+        pairs = [random_pair(successors, seed, states) for seed in range(15 if states == 20 else 5)]
+        cells = []
         for function, *options in calls:
             found, seconds = zip(*(timed(function, *pair, *options) for pair in pairs), strict=True)
             ratio = statistics.median(bracket.upper / bracket.lower for bracket in found)
             cells.append(f"{ratio:.1f} in {statistics.median(seconds):.1f} s")
-        row(name, *cells)
+        row(f"{name}, S = {states}", *cells)
 
 
 if __name__ == "__main__":

@@ -14,16 +14,12 @@ def policy_ceiling(pair: Comparison, policies: PolicyClass) -> float:
 
 def reward_ceiling(pair: Comparison) -> float:
     """A bound on the suboptimality of the fitted plan, over all rewards in [0, 1]."""
-    ones = pair.zeros(pair.states, pair.actions) + 1
-    unit = Comparison(pair.true.with_rewards(ones), pair.fitted.with_rewards(ones))
-    unit.overlap = pair.overlap
-    policies = PolicyClass(unit)
-    policies.fitted_box[1] = policies.true_box[1] = 0  # other rewards give lower values
-    errors = policies.largest(_error_bounds(unit, policies, any_reward=True), 0)
+    policies = PolicyClass.for_any_reward(pair)
+    errors = policies.largest(_error_bounds(policies.pair, policies), 0)
     return float(errors.sum(0).minimum(policies.true_box[0, 0]).max())
 
 
-def _error_bounds(pair: Comparison, policies: PolicyClass, any_reward: bool = False) -> Tensor:
+def _error_bounds(pair: Comparison, policies: PolicyClass) -> Tensor:
     """Upper bounds on Q^_1 - Q_1 and on its negative [2, 1, S, A]."""
     either_terminal = (pair.true.terminal | pair.fitted.terminal).unsqueeze(-1)
     error = pair.zeros(2, 1, pair.states)
@@ -39,8 +35,7 @@ def _error_bounds(pair: Comparison, policies: PolicyClass, any_reward: bool = Fa
         if common is not None:
             saved = pair.true.discount * common.expect((fitted_v + true_v - error).clamp(min=0))
             bounds = bounds - saved.masked_fill(either_terminal, 0)
-        if any_reward:  # where only one model has ended, the reward does not cancel
-            bounds = bounds + (pair.true.terminal != pair.fitted.terminal).unsqueeze(-1)
+        bounds = bounds + policies.unmatched
         error = policies.largest(bounds, step)
     return bounds
 

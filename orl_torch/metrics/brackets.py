@@ -9,7 +9,7 @@ from torch import Tensor
 
 from orl_torch.checks import check_range
 from orl_torch.mdp import MDP
-from orl_torch.metrics import box_ceilings, pair_ceilings
+from orl_torch.metrics import box_ceilings, pair_ceilings, spectra, spectral_ceilings
 from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
@@ -101,10 +101,11 @@ def reward_bracket(pair: Comparison, budget: float, guesses: Any) -> Bracket:
 
 def policy_ceiling(pair: Comparison, eps_opt: float | None, budget: float) -> float:
     policies = PolicyClass(pair, eps_opt)
+    least = box_ceilings.policy_ceiling(pair, policies)
+    if spectra.cost(pair) <= budget:
+        least = min(least, spectral_ceilings.policy_ceiling(policies))
     pairwise = partial(pair_ceilings.policy_ceiling, pair, policies)
-    return _smallest(
-        pair, box_ceilings.policy_ceiling(pair, policies), pairwise, budget, eps_opt is None
-    )
+    return _smallest(pair, least, pairwise, budget, eps_opt is None)
 
 
 def reward_ceiling(pair: Comparison, budget: float) -> float:
@@ -112,19 +113,20 @@ def reward_ceiling(pair: Comparison, budget: float) -> float:
         # The fitted plan may be denied the best action, so only the longest life bounds the gap.
         ones = pair.zeros(pair.states, pair.actions) + 1
         return float(plan(pair.unrestricted.with_rewards(ones)).v[0].max())
-    box = box_ceilings.reward_ceiling(pair)
-    return _smallest(
-        pair, box, partial(pair_ceilings.reward_ceiling, pair, rival=box), budget, True
-    )
+    least = box_ceilings.reward_ceiling(pair)
+    if spectra.cost(pair) <= budget:
+        least = min(least, spectral_ceilings.reward_ceiling(pair))
+    pairwise = partial(pair_ceilings.reward_ceiling, pair, rival=least)
+    return _smallest(pair, least, pairwise, budget, True)
 
 
 def _smallest(
-    pair: Comparison, box: float, pairwise: Callable[[int], float], work: float, monotone: bool
+    pair: Comparison, least: float, pairwise: Callable[[int], float], work: float, monotone: bool
 ) -> float:
     """If the recursion is `monotone` in its transports, the last one that is affordable is best."""
     budget = Budget(work)
     affordable = [n for n in SINKHORN_SWEEPS if budget.spend(pair_ceilings.cost(pair, n))]
-    return min([box, *map(pairwise, affordable[-1:] if monotone else affordable)])
+    return min([least, *map(pairwise, affordable[-1:] if monotone else affordable)])
 
 
 def _size(pair: Comparison) -> float:

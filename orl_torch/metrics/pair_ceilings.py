@@ -145,6 +145,9 @@ def reward_ceiling(pair: Comparison, sweeps: int, rival: float = math.inf) -> fl
             return math.inf
         gaps = discount * in_fitted(spread) + ROUNDING * pair.horizon
         gaps = gaps.masked_fill(masked, math.inf).amin(3) + fitted.rewards[:, :, None]
-        spread = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1).fill_diagonal_(0)
-        spread = _shortcut(spread)
+        gaps = gaps.masked_fill(masked[:, :, None], -math.inf).amax(1)
+        if stationary:  # one more step adds at most 1 to V(s), so s may wait while t comes to it
+            chase = (fitted.rows @ spread.T).masked_fill(masked[..., None], math.inf).amin(1).T
+            gaps = gaps.minimum(1 + discount * chase + ROUNDING * pair.horizon)
+        spread = _shortcut(gaps.fill_diagonal_(0))
     return float(regret.diagonal().max())

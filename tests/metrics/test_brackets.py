@@ -6,7 +6,7 @@ import scipy.optimize
 import torch
 
 import orl_torch as orl
-from orl_torch.metrics import box_ceilings, pair_ceilings, policy_search
+from orl_torch.metrics import box_ceilings, pair_ceilings, policy_search, spectral_ceilings
 from orl_torch.metrics.budget import Budget
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
@@ -33,13 +33,14 @@ def policy_ceilings(true, fitted, eps_opt=None):
     pair = Comparison(true, fitted)
     policies = PolicyClass(pair, eps_opt)
     pairwise = [pair_ceilings.policy_ceiling(pair, policies, sweeps) for sweeps in (0, 8)]
-    return [box_ceilings.policy_ceiling(pair, policies), *pairwise]
+    spectral = spectral_ceilings.policy_ceiling(policies)
+    return [box_ceilings.policy_ceiling(pair, policies), spectral, *pairwise]
 
 
 def reward_ceilings(true, fitted):
     pair = Comparison(true, fitted)
     pairwise = [pair_ceilings.reward_ceiling(pair, sweeps) for sweeps in (0, 8)]
-    return [box_ceilings.reward_ceiling(pair), *pairwise]
+    return [box_ceilings.reward_ceiling(pair), spectral_ceilings.reward_ceiling(pair), *pairwise]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -125,6 +126,15 @@ def sampled(samples=1000, **options):
     pairs = torch.cartesian_prod(torch.arange(true.states), torch.arange(true.actions))
     model = orl.TabularModel(true.states, true.actions).fit(orl.sample_pairs(true, pairs, samples))
     return true, model.mdp(true.horizon, true.rewards)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@torch.no_grad()
+def test_chasing_bounds_the_reward_free_gap_of_sparse_rows(seed):
+    true, fitted = sampled(200, horizon=12, states=8, actions=3, successors=2, seed=seed)
+    true, fitted = (mdp.with_discount([1, 0.9][seed % 2]) for mdp in (true, fitted))
+    lower = orl.reward_free_gap(true, fitted).lower
+    assert lower <= pair_ceilings.reward_ceiling(Comparison(true, fitted), 8) <= 10 * lower
 
 
 def test_the_local_bracket_closes_on_the_fitted_optimum():
