@@ -10,12 +10,10 @@ vary:
   samples:
     label: samples N at each anchor
     points: [250, 1000, 4000, 16000, 64000]
-    theory: {anchor: -0.5}
   states:
     label: states S
     points: [25, 100, 400, 1600]
     suffix: _by_states
-    theory: {anchor: 0.0}
 repeats: 60
 seed: 0
 quick: {repeats: 12}

@@ -7,7 +7,6 @@ vary:
   episodes:
     label: episodes
     points: [250, 1000, 4000, 16000, 64000]
-    theory: {suboptimality: -0.5, violation: -0.5}
 repeats: 300
 seed: 0
 quick: {repeats: 40}

@@ -8,7 +8,6 @@ vary:
   d_m:
     label: d_m
     points: [0.001, 0.003, 0.01, 0.03, 0.1]
-    theory: {suboptimality: -0.5}
 repeats: 500
 seed: 0
 quick: {repeats: 100}

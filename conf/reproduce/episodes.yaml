@@ -8,7 +8,6 @@ vary:
   episodes:
     label: episodes
     points: [250, 1000, 4000, 16000, 64000]
-    theory: {global: -0.5, local: -0.5, pointwise: -0.5}
 repeats: 40
 seed: 0
 quick: {repeats: 10}

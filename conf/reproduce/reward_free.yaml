@@ -11,12 +11,10 @@ vary:
   episodes:
     label: episodes for each state
     points: [100, 400, 1600, 6400]
-    theory: {witness: -0.5}
   states:
     label: states S
     points: [4, 8, 16, 32]
     suffix: _by_states
-    theory: {witness: 0.5}
 repeats: 20
 seed: 0
 quick: {repeats: 4}

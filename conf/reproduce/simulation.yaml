@@ -8,7 +8,6 @@ vary:
   horizon:
     label: horizon H
     points: [10, 30, 100, 300, 1000]
-    theory: {fixed_policy: 1.0, suboptimality: 1.5}
 rms: [fixed_policy, suboptimality, empirical_optimum]
 printed: {relative_suboptimality: 0.0011}
 repeats: 100

@@ -9,7 +9,6 @@ vary:
     label: ln K, for K tasks
     points: [4, 16, 64, 256, 1024, 4096]
     log_of: true
-    theory: {near_ties: 0.5}
 repeats: 200
 seed: 0
 quick: {repeats: 30}

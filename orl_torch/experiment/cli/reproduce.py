@@ -58,4 +58,6 @@ def _show(name: str, entry: dict[str, Any]) -> None:
             text = "{ours:.2g}, where the paper prints {printed:.2g}".format(**found)
         else:
             text = " ".join(f"{value:.3g}" for value in found.get("mean") or found["rms"])
+        if "theory" in found:
+            text += "   theory {theory:+.2f}, its first term {first_term:+.2f}".format(**found)
         print(f"  {series:<30} {text}", flush=True)

@@ -2,27 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from orl_torch import envs, metrics, theory
+from orl_torch.checks import check_count
 from orl_torch.data import sample_pairs
 from orl_torch.experiment.reproduce.instances import (
-    Series,
+    anchor_theorem,
     at_worst_tau,
-    collect,
     each,
+    episode_visits,
     generated,
     logged,
     near_ties,
     per_step,
     pooled,
+    sample_visits,
+    seeded,
     uniform,
     value_lost,
 )
+from orl_torch.experiment.reproduce.series import Point, Theorem, collect, record
+from orl_torch.experiment.reproduce.sticky import sticky_random
 from orl_torch.mdp import MDP
-from orl_torch.models import AnchorModel, TabularModel
+from orl_torch.models import AnchorModel, TabularModel, TransitionModel
 from orl_torch.planning import constrained_plan, evaluate, plan
 
 
@@ -40,10 +45,15 @@ def _uniform_errors(
     }
 
 
-def episodes(
-    env: envs.Environment, episodes: int, budget: float, repeats: int, seed: int
-) -> Series:
-    true, generator = env.mdp, torch.Generator().manual_seed(seed + 1)
+def _uniform_theorems(true: MDP) -> dict[str, Theorem]:
+    return {
+        "global": partial(theory.global_lower_rate, true.horizon, true.states),
+        "local": partial(theory.local_rate, true.horizon, states=true.states),
+    }
+
+
+def episodes(env: envs.Environment, episodes: int, budget: float, repeats: int, seed: int) -> Point:
+    true, generator = env.mdp, seeded(seed)
     samples = episodes * true.horizon / (true.states * true.actions)
 
     def errors(fitted: MDP) -> dict[str, float]:
@@ -54,42 +64,60 @@ def episodes(
             "suboptimality_near_ties": metrics.task_agnostic_gap(true, fitted, close),
         }
 
-    return collect(map(errors, each(pooled(true, logged(env, episodes, repeats, seed)))))
+    found = collect(map(errors, each(pooled(true, logged(env, episodes, repeats, seed)))))
+    theorems = _uniform_theorems(true)
+    theorems["pointwise"] = theorems["local"]  # [S] D gives the optimal policy the same bound
+    lost = partial(theory.suboptimality_rate, true.horizon, states=true.states)
+    theorems |= {"suboptimality": lost, "suboptimality_near_ties": lost}
+    return record(found, episode_visits(env, episodes), theorems)
 
 
-def horizon(
-    horizon: int, episodes: int, bandits: int, actions: int, repeats: int, seed: int
-) -> Series:
-    def lost(estimate: Callable[[MDP, Tensor], MDP], tau: float, seed: int) -> Tensor:
-        env = envs.hard_stationary(horizon, bandits, actions, tau)
-        return value_lost(env.mdp, estimate(env.mdp, logged(env, episodes, repeats, seed)))
+def states(
+    states: int, horizon: int, samples: int, eps_opt: float, budget: float, repeats: int, seed: int
+) -> Point:
+    """`local` keeps to the papers' radius, which shrinks with S; `local_fixed` to `eps_opt`."""
+    true = sticky_random(horizon, states, 2).mdp
+    fits = list(each(pooled(true, generated(true, samples, repeats, seed))))
+    found = collect(_uniform_errors(true, fitted, None, budget) for fitted in fits)
+    found["local_fixed"] = [
+        metrics.local_uniform_error(true, fitted, eps_opt, budget).lower for fitted in fits
+    ]
+    local = record(found, sample_visits(true, samples), _uniform_theorems(true))
+    return local | _two_steps(states, samples, repeats, seed)
 
-    return {fit.__name__: at_worst_tau(partial(lost, fit), seed) for fit in (per_step, pooled)}
 
-
-def states(states: int, samples: int, budget: float, repeats: int, seed: int) -> Series:
+def _two_steps(states: int, samples: int, repeats: int, seed: int) -> Point:
+    """The reduction of [S] C, whose global error is exactly the largest total variation."""
     true = theory.two_step_reduction(envs.random_mdp(2, states, 2).mdp)
     fits = each(pooled(true, generated(true, samples, repeats, seed)))
-    return collect(_uniform_errors(true, fitted, None, budget) for fitted in fits)
+    found = {"global_two_steps": [float(metrics.total_variation(true, f).max()) for f in fits]}
+    rate = partial(theory.global_lower_rate, true.horizon, states)
+    return record(found, sample_visits(true, samples), dict.fromkeys(found, rate))
 
 
-def coverage(d_m: float, horizon: int, episodes: int, repeats: int, seed: int) -> Series:
-    def lost(tau: float, seed: int) -> Tensor:
+def coverage(d_m: float, horizon: int, episodes: int, repeats: int, seed: int) -> Point:
+    """`d_m` is that of [T] G.2: per step, and over the rewarded pairs."""
+
+    def lost(tau: float, seed: int) -> list[float]:
         env = envs.hard_coverage(horizon, d_m, tau=tau)
-        return value_lost(env.mdp, per_step(env.mdp, logged(env, episodes, repeats, seed)))
+        return value_lost(env.mdp, per_step(env.mdp, logged(env, episodes, repeats, seed))).tolist()
 
-    return {"suboptimality": at_worst_tau(lost, seed)}
+    visits = check_count("episodes", episodes) * d_m
+    rate = partial(theory.suboptimality_rate, horizon, per_step=True)
+    worst = at_worst_tau(lost, visits, seed)
+    return record({"suboptimality": worst}, visits, {"suboptimality": rate})
 
 
 def eps_opt(
     env: envs.Environment, eps_opt: float, samples: int, budget: float, repeats: int, seed: int
-) -> Series:
+) -> Point:
     fits = each(pooled(env.mdp, generated(env.mdp, samples, repeats, seed)))
-    return collect(_uniform_errors(env.mdp, fitted, eps_opt, budget) for fitted in fits)
+    found = collect(_uniform_errors(env.mdp, fitted, eps_opt, budget) for fitted in fits)
+    return record(found, sample_visits(env.mdp, samples), {})
 
 
-def tasks(env: envs.Environment, tasks: int, samples: int, repeats: int, seed: int) -> Series:
-    true, generator = env.mdp, torch.Generator().manual_seed(seed + 1)
+def tasks(env: envs.Environment, tasks: int, samples: int, repeats: int, seed: int) -> Point:
+    true, generator = env.mdp, seeded(seed)
 
     def gaps(fitted: MDP) -> dict[str, float]:
         rewards = {
@@ -98,53 +126,65 @@ def tasks(env: envs.Environment, tasks: int, samples: int, repeats: int, seed: i
         }
         return {name: metrics.task_agnostic_gap(true, fitted, r) for name, r in rewards.items()}
 
-    return collect(map(gaps, each(pooled(true, generated(true, samples, repeats, seed)))))
+    found = collect(map(gaps, each(pooled(true, generated(true, samples, repeats, seed)))))
+    rate = partial(theory.task_agnostic_rate, true.horizon, tasks, states=true.states)
+    return record(found, sample_visits(true, samples), dict.fromkeys(found, rate))
 
 
 def reward_free(
     episodes: int, states: int, actions: int, horizon: int, budget: float, repeats: int, seed: int
-) -> Series:
-    """`episodes` is counted for each state, so that n * d_m stays the same as states are added."""
+) -> Point:
+    """`episodes` is counted for each state, so that n * d_m changes little as states are added."""
     env = envs.random_mdp(horizon, states, actions)
-    sampled = uniform(torch.Generator().manual_seed(seed + 1), 1000, 1, states, actions)
+    sampled = uniform(seeded(seed), 1000, 1, states, actions)
 
     def gaps(fitted: MDP) -> dict[str, float]:
         lower, upper, _ = metrics.reward_free_gap(env.mdp, fitted, budget)
         best_of_sampled = metrics.task_agnostic_gap(env.mdp, fitted, sampled)
         return {"witness": lower, "ceiling": upper, "sampled": best_of_sampled}
 
-    return collect(map(gaps, each(pooled(env.mdp, logged(env, episodes * states, repeats, seed)))))
+    found = collect(map(gaps, each(pooled(env.mdp, logged(env, episodes * states, repeats, seed)))))
+    rate = partial(theory.reward_free_rate, horizon, states)
+    return record(found, episode_visits(env, episodes * states), {"witness": rate})
 
 
 def anchors(
     samples: int, states: int, anchors: int, horizon: int, repeats: int, seed: int
-) -> Series:
+) -> Point:
     """The tabular model spreads the same number of draws over all pairs."""
-    env = envs.anchor_mdp(horizon, states, anchors=anchors)
-    generator = torch.Generator().manual_seed(seed + 1)
+    env, generator = envs.anchor_mdp(horizon, states, anchors=anchors), seeded(seed)
     pairs = torch.cartesian_prod(torch.arange(states), torch.arange(env.mdp.actions))
+    samples = check_count("samples", samples)
+    tasks = [near_ties(env.mdp, 1, samples, generator)[0, 0] for _ in range(repeats)]
 
-    def errors(seed: int) -> dict[str, float]:
-        true = env.mdp.with_rewards(near_ties(env.mdp, 1, samples, generator)[0, 0])
-        at_anchors = sample_pairs(true, env.anchors, samples, seed)
-        everywhere = sample_pairs(true, pairs, max(1, len(at_anchors) // len(pairs)), seed)
-        found = {}
-        for name, model in (
-            ("anchor", AnchorModel(env.weights, states).fit(at_anchors)),
-            ("tabular", TabularModel(states, true.actions).fit(everywhere)),
-        ):
-            fitted = model.mdp(horizon, true.rewards)
-            policy = plan(fitted).policy
-            found[name] = float((plan(true).q - evaluate(true, policy).q)[0].max())
-            found[f"{name}_evaluation"] = metrics.pointwise_error(true, fitted, policy)
-        return found
+    def errors(name: str, model: TransitionModel, true: MDP) -> dict[str, float]:
+        fitted = model.mdp(horizon, true.rewards)
+        policy = plan(fitted).policy
+        return {
+            name: float((plan(true).q - evaluate(true, policy).q)[0].max()),
+            f"{name}_evaluation": metrics.pointwise_error(true, fitted, policy),
+        }
 
-    return collect(errors(seed * repeats + repeat) for repeat in range(repeats))
+    def series(
+        name: str, model: Callable[[], TransitionModel], pairs: Any, draws: int, rate: Theorem
+    ) -> Point:
+        trues = enumerate(map(env.mdp.with_rewards, tasks), seed * repeats)
+        found = collect(
+            errors(name, model().fit(sample_pairs(true, pairs, draws, own)), true)
+            for own, true in trues
+        )
+        return record(found, sample_visits(env.mdp, draws), dict.fromkeys(found, rate))
+
+    mixed = partial(AnchorModel, env.weights, states)
+    table = partial(TabularModel, states, env.mdp.actions)
+    share, local = max(1, samples * anchors // len(pairs)), _uniform_theorems(env.mdp)["local"]
+    at_anchors = series("anchor", mixed, env.anchors, samples, anchor_theorem(env.mdp))
+    return at_anchors | series("tabular", table, pairs, share, local)
 
 
 def simulation(
     horizon: int, episodes: int, target: list[list[float]], repeats: int, seed: int
-) -> Series:
+) -> Point:
     env = envs.two_state(horizon)
     true, fitted = env.mdp, per_step(env.mdp, logged(env, episodes, repeats, seed))
     optimum, lost = plan(true).value, value_lost(true, fitted)
@@ -154,22 +194,29 @@ def simulation(
         "empirical_optimum": plan(fitted).value - optimum,
         "relative_suboptimality": lost / optimum,
     }
-    return {name: error.abs().tolist() for name, error in errors.items()}
+    theorems: dict[str, Theorem] = {
+        "fixed_policy": partial(theory.pointwise_rate, horizon, true.states, true.actions),
+        "suboptimality": partial(theory.suboptimality_rate, horizon, per_step=True),
+        "empirical_optimum": partial(theory.local_rate, horizon, per_step=True),
+    }
+    found = {name: error.abs().tolist() for name, error in errors.items()}
+    return record(found, episode_visits(env, episodes, per_step=True), theorems)
 
 
 def splitting(
     folds: int, horizon: int, episodes: int, target: list[list[float]], repeats: int, seed: int
-) -> Series:
+) -> Point:
     """Random folds of a log are independent logs, so their counts are drawn apart."""
     env = envs.two_state(horizon)
     counts = logged(env, episodes // folds, repeats * folds, seed)
     split = evaluate(per_step(env.mdp, counts), target).value.view(repeats, folds).mean(1)
     whole = evaluate(per_step(env.mdp, counts.unflatten(0, (repeats, folds)).sum(1)), target).value
     truth = evaluate(env.mdp, target).value
-    return {"opema": (whole - truth).abs().tolist(), "tmis": (split - truth).abs().tolist()}
+    found = {"opema": (whole - truth).abs().tolist(), "tmis": (split - truth).abs().tolist()}
+    return record(found, episode_visits(env, episodes // folds * folds, per_step=True), {})
 
 
-def constrained(env: envs.Environment, episodes: int, repeats: int, seed: int) -> Series:
+def constrained(env: envs.Environment, episodes: int, repeats: int, seed: int) -> Point:
     """The threshold lies halfway between the free optimum's utility and the most there is."""
     true = env.mdp
     utility = uniform(torch.Generator().manual_seed(0), true.states, true.actions)
@@ -177,4 +224,6 @@ def constrained(env: envs.Environment, episodes: int, repeats: int, seed: int) -
     threshold = (free + float(plan(true.with_rewards(utility)).value)) / 2
     fits = each(pooled(true, logged(env, episodes, repeats, seed)))
     gaps = (metrics.constrained_gap(true, fitted, utility, threshold) for fitted in fits)
-    return collect({"suboptimality": max(0, lost), "violation": missed} for lost, missed in gaps)
+    found = collect({"suboptimality": max(0, lost), "violation": missed} for lost, missed in gaps)
+    rate = partial(theory.local_rate, true.horizon)  # [S] E.1 states the first term alone
+    return record(found, episode_visits(env, episodes), dict.fromkeys(found, rate))

@@ -1,8 +1,10 @@
-"""An experiment's figure: log-log curves, bands over repeats, and the theorem's slopes."""
+"""An experiment's figure: log-log curves, bands over repeats, and the theorems' rates."""
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
+from matplotlib.typing import ColorType
 
 from orl_torch.experiment.reproduce.slopes import Curve
 from orl_torch.experiment.reproduce.spec import Panel, Spec
@@ -10,7 +12,7 @@ from orl_torch.experiment.reproduce.spec import Panel, Spec
 
 def draw(spec: Spec, curves: dict[str, dict[str, Curve]]) -> Figure:
     """`curves` holds the series of each varied setting."""
-    figure = Figure(figsize=(2.5 + 4.5 * len(curves), 5), layout="constrained")
+    figure = Figure(figsize=(2.5 + 4.5 * len(curves), 6), layout="constrained")
     figure.suptitle(spec.title)
     for axes, setting in zip(
         figure.subplots(1, len(curves), squeeze=False)[0], curves, strict=True
@@ -20,29 +22,21 @@ def draw(spec: Spec, curves: dict[str, dict[str, Curve]]) -> Figure:
 
 
 def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> None:
-    guides = set()
     for name, curve in curves.items():
-        slope = curve.slope().get("slope") if panel.fit else None
-        label = name.replace("_", " ") + ("" if slope is None else f", slope {slope:+.2f}")
-        style = ":" if name.endswith("ceiling") else "-"
-        (line,) = axes.plot(curve.x, curve.centre, style, marker="o", markersize=4, label=label)
-        low, high = curve.band()
-        axes.fill_between(curve.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-        if (rate := panel.theory.get(name)) is not None:
-            first = (curve.centre > 0).argmax()
-            guide = curve.centre[first] * (curve.x / curve.x[first]) ** rate
-            named = f"_{rate}" if rate in guides else f"theory, slope {rate:+g}"
-            axes.plot(curve.x, guide, "--", color="0.35", linewidth=1, label=named)
-            guides.add(rate)
+        color = _measured(axes, curve, _label(name, curve, panel.fit), "ceiling" in name)
+        if curve.rate:
+            _guide(axes, curve, color)
         if name in spec.printed:
             axes.plot(
                 curve.x[-1],
                 spec.printed[name],
                 "*",
-                color=line.get_color(),
+                color=color,
                 markersize=11,
                 label="as printed",
             )
+    if any(curve.rate for curve in curves.values()):
+        axes.plot([], "--", color="0.35", linewidth=1, label="theorem, scaled to touch from above")
     for name, place in panel.marks.items():
         axes.axvline(place, color="0.35", linewidth=1, label=name)
     axes.set_yscale("log", nonpositive="mask")
@@ -50,6 +44,28 @@ def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> No
     axes.set_xticks(curve.x, [f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in curve.x])
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.2)
-    axes.legend(
-        fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False
-    )
+    axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False)
+
+
+def _measured(axes: Axes, curve: Curve, label: str, ceiling: bool) -> ColorType:
+    style = ":" if ceiling else "-"
+    (line,) = axes.plot(curve.x, curve.centre, style, marker="o", markersize=4, label=label)
+    low, high = curve.band()
+    axes.fill_between(curve.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line.get_color()
+
+
+def _guide(axes: Axes, curve: Curve, color: ColorType) -> None:
+    """A theorem's constant is unknown, so take the least with which it bounds the curve."""
+    rate = np.array(curve.rate)
+    axes.plot(curve.x, rate * (curve.centre / rate).max(), "--", color=color, linewidth=1)
+
+
+def _label(name: str, curve: Curve, fit: bool) -> str:
+    found = curve.slope() | curve.theory() if fit else {}
+    slopes = {
+        key: f"{found[key]:+.2f}" for key in ("slope", "theory", "first_term") if key in found
+    }
+    if slopes.get("first_term") == slopes.get("theory"):
+        slopes.pop("first_term", None)
+    return ", ".join([name, *map(" ".join, slopes.items())]).replace("_", " ")

@@ -1,20 +1,20 @@
-"""Fitted MDPs for the experiments. Each has a leading axis of independent repeats."""
+"""The experiments' data, fitted MDPs and rewards. A leading axis holds independent repeats."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from orl_torch.checks import check_count
 from orl_torch.data import sample_counts
 from orl_torch.data.count_sampling import multinomial
 from orl_torch.envs import Environment, logging_policy
-from orl_torch.kernels import DenseKernel
+from orl_torch.experiment.reproduce.series import Theorem
+from orl_torch.kernels import DenseKernel, LowRankKernel
 from orl_torch.mdp import MDP
 from orl_torch.planning import evaluate, plan
-
-Series = dict[str, list[float]]
-"""One value a repeat, under each series' name."""
+from orl_torch.theory import anchor_rate, minimal_occupancy
 
 
 def pooled(true: MDP, counts: Tensor) -> MDP:
@@ -32,6 +32,15 @@ def per_step(true: MDP, counts: Tensor) -> MDP:
     return MDP(DenseKernel(rows), true.rewards * (visits > 0), true.horizon, initial)
 
 
+def anchored(true: MDP, samples: int, repeats: int, seed: int) -> MDP:
+    """The estimate of [S] H.1 for a low-rank `true`, from `samples` draws at each anchor."""
+    weights, rows = true.kernel.tensors
+    totals = torch.full((repeats, 1, len(rows)), samples)
+    counts = multinomial(totals, rows, torch.Generator().manual_seed(seed))
+    kernel = LowRankKernel(weights, counts / samples)
+    return MDP(kernel, true.rewards, true.horizon, true.initial, per_step=True)
+
+
 def logged(env: Environment, episodes: int, repeats: int, seed: int) -> Tensor:
     return sample_counts(env.mdp, logging_policy(env), episodes, repeats, seed)
 
@@ -43,15 +52,26 @@ def generated(true: MDP, samples: int, repeats: int, seed: int) -> Tensor:
     return torch.nn.functional.pad(counts, (0, 1))
 
 
+def episode_visits(env: Environment, episodes: int, per_step: bool = False) -> float:
+    """n * d_m of `logged` counts: averaged over steps as in [S], or `per_step` as in [T]."""
+    d_m = minimal_occupancy(env.mdp, logging_policy(env), per_step)
+    return check_count("episodes", episodes) * d_m
+
+
+def sample_visits(true: MDP, samples: int) -> float:
+    """The n * d_m that is worth `samples` draws of a row, as pooling gives it n H d_m of them."""
+    return check_count("samples", samples) / true.horizon
+
+
+def anchor_theorem(true: MDP) -> Theorem:
+    """[S] Theorem 6.2, which counts samples, as a function of their `sample_visits`."""
+    return lambda visits: anchor_rate(true.horizon, true.states, visits * true.horizon)
+
+
 def each(fitted: MDP) -> Iterator[MDP]:
     """The repeats of a `pooled` MDP, one by one."""
     for rows in fitted.kernel.to_dense():
         yield MDP(DenseKernel(rows[0]), fitted.rewards, fitted.horizon, fitted.initial)
-
-
-def collect(points: Iterable[dict[str, float]]) -> Series:
-    rows = list(points)
-    return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 def value_lost(true: MDP, fitted: MDP) -> Tensor:
@@ -59,23 +79,42 @@ def value_lost(true: MDP, fitted: MDP) -> Tensor:
     return plan(true).value - evaluate(true, plan(fitted).policy).value
 
 
+def seeded(seed: int) -> torch.Generator:
+    """For rewards: its draws are not those of the data with this `seed`."""
+    return torch.Generator().manual_seed(seed + 1)
+
+
 def uniform(generator: torch.Generator, *shape: int) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float64)
+
+
+def ties(true: MDP, tasks: int, generator: torch.Generator) -> Tensor:
+    """Rewards [tasks, 1, S, A], shaped by the true kernel so that actions tie."""
+    potential = uniform(generator, check_count("tasks", tasks), 1, true.states).round()
+    return (1 + potential.unsqueeze(-1) - true.kernel.expect(potential)) / 2
+
+
+def parted(tied: Tensor, tau: float, generator: torch.Generator) -> Tensor:
+    """`tied` rewards with a share `tau` of noise, by which their actions then differ."""
+    return tied.lerp(uniform(generator, *tied.shape), min(1, tau))
 
 
 def near_ties(true: MDP, tasks: int, samples: float, generator: torch.Generator) -> Tensor:
     """Rewards [tasks, 1, S, A] under which actions truly differ by about 1/sqrt(`samples`).
 
-    Shaping by the true kernel ties them, and noise parts them. With fixed gaps between actions,
-    a plan soon makes no mistake at all, and no rate can show.
+    With fixed gaps between actions, a plan soon makes no mistake at all, and no rate can show.
     """
-    potential = uniform(generator, tasks, 1, true.states).round()
-    tied = (1 + potential.unsqueeze(-1) - true.kernel.expect(potential)) / 2
-    return tied.lerp(uniform(generator, *tied.shape), min(1, samples**-0.5))
+    return parted(ties(true, tasks, generator), samples**-0.5, generator)
 
 
-def at_worst_tau(lost: Callable[[float, int], Tensor], seed: int) -> list[float]:
-    """`lost(tau, seed)` at the edge that loses most, chosen on other draws than those reported."""
-    taus = np.geomspace(0.002, 0.4, 16).tolist()
-    worst = max(taus, key=lambda tau: float(lost(tau, seed + 1).mean()))
-    return lost(worst, seed).tolist()
+def at_worst_tau(
+    lost: Callable[[float, int], list[float]], visits: float, seed: int
+) -> list[float]:
+    """`lost(tau, seed)` at the edge that loses most, chosen on other draws than those reported.
+
+    A small edge costs little and a large one is seen, so the worst scales as 1/sqrt(`visits`).
+    """
+    taus = np.unique((np.geomspace(1 / 128, 16, 23) / np.sqrt(visits)).clip(max=0.5)).tolist()
+    # The next seed is taken: it draws the reported rewards.
+    worst = max(taus, key=lambda tau: sum(lost(tau, seed + 2)))
+    return lost(worst, seed)

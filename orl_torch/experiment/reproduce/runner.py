@@ -14,22 +14,25 @@ from tqdm import tqdm
 from orl_torch.checks import InputError, check_count
 from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.reproduce.figure import draw
-from orl_torch.experiment.reproduce.instances import Series
+from orl_torch.experiment.reproduce.series import Point, Series
 from orl_torch.experiment.reproduce.slopes import Curve
 from orl_torch.experiment.reproduce.spec import Spec
 from orl_torch.files import atomic
 
-Measure = Callable[[dict[str, Any]], Series]
+VERSION = 2
+"""Part of a remembered point's key. Raise it when the same settings come to give other results."""
+
+Measure = Callable[[dict[str, Any]], Point]
 Curves = dict[str, dict[str, Curve]]
 
 
 def reproduce(name: str, spec: Spec, measure: Measure, out: Path) -> dict[str, Any]:
-    """Write NAME.csv, NAME.png and the events in NAME/, and give its entry in summary.json."""
+    """Write NAME.csv, .png and .pdf and the events in NAME/, and give its entry in summary.json."""
     check_count("repeats", spec.repeats)
     (out / name / "points").mkdir(parents=True, exist_ok=True)
     with tqdm(desc=name, total=sum(len(p.points) for p in spec.vary.values()), disable=None) as bar:
 
-        def point(setting: str, value: float) -> Series:
+        def point(setting: str, value: float) -> Point:
             # Each point has draws of its own, so that its errors are independent of the others'.
             seed = int(
                 np.random.SeedSequence([spec.seed, *str(value).encode()]).generate_state(1)[0]
@@ -50,18 +53,17 @@ def reproduce(name: str, spec: Spec, measure: Measure, out: Path) -> dict[str, A
     return entry
 
 
-def _remembered(folder: Path, settings: dict[str, Any], measure: Measure) -> Series:
-    path = (
-        folder / f"{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()}.json"
-    )
+def _remembered(folder: Path, settings: dict[str, Any], measure: Measure) -> Point:
+    key = json.dumps([VERSION, settings], sort_keys=True)
+    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
     if not path.exists():
         with torch.no_grad(), atomic(path) as scratch:
             scratch.write_text(json.dumps({"settings": settings, "series": measure(settings)}))
-    series: Series = json.loads(path.read_text())["series"]
-    return series
+    stored = json.loads(path.read_text())["series"]
+    return {name: Series(*fields) for name, fields in stored.items()}
 
 
-def _curves(spec: Spec, setting: str, point: Callable[[str, float], Series]) -> dict[str, Curve]:
+def _curves(spec: Spec, setting: str, point: Callable[[str, float], Point]) -> dict[str, Curve]:
     panel = spec.vary[setting]
     if not panel.points or not all(
         isinstance(x, int | float) and x > panel.log_of for x in panel.points
@@ -70,7 +72,7 @@ def _curves(spec: Spec, setting: str, point: Callable[[str, float], Series]) -> 
     points = [point(setting, value) for value in panel.points]
     x = np.log(panel.points) if panel.log_of else np.array(panel.points, dtype=float)
     return {
-        name: Curve(x, np.array([p[name] for p in points]), name in spec.rms) for name in points[0]
+        name: Curve.through(x, [p[name] for p in points], name in spec.rms) for name in points[0]
     }
 
 
@@ -79,29 +81,29 @@ def _summarise(spec: Spec, curves: Curves) -> dict[str, Any]:
     for setting, panel in spec.vary.items():
         for name, curve in curves[setting].items():
             if name in spec.printed:
-                entry[name + panel.suffix] = {
-                    "ours": curve.centre[-1],
-                    "printed": spec.printed[name],
-                }
+                found = {"ours": curve.centre[-1], "printed": spec.printed[name]}
             else:
-                entry[name + panel.suffix] = curve.slope() if panel.fit else curve.figures()
+                found = curve.slope() | curve.theory() if panel.fit else curve.figures()
+            entry[name + panel.suffix] = found | {"visits": list(curve.visits)}
     return entry
 
 
 def _write_points(path: Path, spec: Spec, curves: Curves) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["series", "setting", "x", "repeat", "value"])
+        writer.writerow(["series", "setting", "x", "repeat", "value", "visits", "rate"])
         for setting, panel in spec.vary.items():
             for name, curve in curves[setting].items():
                 for (i, repeat), value in np.ndenumerate(curve.values):
-                    writer.writerow([name + panel.suffix, setting, panel.points[i], repeat, value])
+                    row = [name + panel.suffix, setting, panel.points[i], repeat, value]
+                    writer.writerow([*row, curve.visits[i], curve.rate[i] if curve.rate else ""])
 
 
 def _write_figure(out: Path, name: str, spec: Spec, curves: Curves) -> None:
     figure = draw(spec, curves)
-    with atomic(out / f"{name}.png") as scratch:
-        figure.savefig(scratch, format="png", dpi=110)
+    for kind in ("png", "pdf"):
+        with atomic(out / f"{name}.{kind}") as scratch:
+            figure.savefig(scratch, format=kind, dpi=110)
     for stale in (out / name).glob("events.out.tfevents.*"):
         stale.unlink()
     with Board(out / name) as board:

@@ -1,10 +1,13 @@
 """From raw points to curves, slopes and their bootstrap intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from orl_torch.experiment.reproduce.series import Series
 
 Array = NDArray[np.float64]
 RESAMPLES = 2000
@@ -12,11 +15,22 @@ RESAMPLES = 2000
 
 @dataclass
 class Curve:
-    """A series' `values` [points, repeats] at `x` [points], averaged as a mean or as an RMS."""
+    """A series' `values` [points, repeats] at `x` [points], averaged as a mean or as an RMS.
+
+    The other fields are those of `Series`, with one entry a point.
+    """
 
     x: Array
     values: Array
     rms: bool
+    visits: Sequence[float] = ()
+    rate: Sequence[float] = ()
+    first_term: Sequence[float] = ()
+
+    @classmethod
+    def through(cls, x: Array, points: Sequence[Series], rms: bool) -> Self:
+        values, visits, *terms = zip(*points, strict=True)
+        return cls(x, np.array(values), rms, visits, *(() if None in t else t for t in terms))
 
     def __post_init__(self) -> None:
         power, repeats = 2 if self.rms else 1, self.values.shape[1]
@@ -37,7 +51,17 @@ class Curve:
         usable = (self.resampled > 0).all(0)
         if len(self.x) < 2 or not (self.centre > 0).all() or not usable.any():
             return self.figures()
-        slopes = np.polyfit(np.log(self.x), np.log(self.resampled[:, usable]), 1)[0]
-        low, high = np.quantile(slopes, [0.025, 0.975]).tolist()
-        slope = float(np.polyfit(np.log(self.x), np.log(self.centre), 1)[0])
+        low, high = np.quantile(self._fit(self.resampled[:, usable]), [0.025, 0.975]).tolist()
+        slope = float(self._fit(self.centre))
         return {"slope": slope, "low": min(low, slope), "high": max(high, slope)}
+
+    def theory(self) -> dict[str, float]:
+        """The slopes of the theorem and of its first term, fitted as the measured one is."""
+        if len(self.x) < 2 or not self.rate:
+            return {}
+        terms = {"theory": self.rate, "first_term": self.first_term}
+        # Adding zero turns a rounded -0.0 into 0.0.
+        return {name: round(float(self._fit(term)), 9) + 0.0 for name, term in terms.items()}
+
+    def _fit(self, y: ArrayLike) -> Any:
+        return np.polyfit(np.log(self.x), np.log(y), 1)[0]

@@ -10,7 +10,6 @@ class Panel:
 
     Attributes:
         suffix: tells this panel's series from those of another.
-        theory: for some series, the slope to draw as a guide.
         log_of: fits against the logarithm of the setting, and not the setting itself.
         fit: whether the series have slopes at all.
         marks: named places on the x axis.
@@ -19,7 +18,6 @@ class Panel:
     label: str
     points: list[Any]
     suffix: str = ""
-    theory: dict[str, float] = field(default_factory=dict)
     log_of: bool = False
     fit: bool = True
     marks: dict[str, float] = field(default_factory=dict)
