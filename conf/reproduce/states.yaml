@@ -1,4 +1,4 @@
-title: The global error grows with the states; within the radius √(H/S) it should not
+title: The global error grows with the states faster than the local one
 quantity: error
 measure:
   _target_: orl_torch.experiment.reproduce.experiments.states

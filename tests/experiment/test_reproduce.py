@@ -70,13 +70,13 @@ def test_the_theory_is_the_rate_at_the_recorded_visits(reproduce, tmp_path, caps
 
 
 def test_points_remembered_without_a_version_are_measured_again(reproduce, tmp_path):
-    first = reproduce("splitting", "vary.folds.points=[2]")
+    first = reproduce("splitting", "vary.folds.points=[2]", "repeats=2")
     (path,) = (tmp_path / "splitting/points").iterdir()
     settings = json.loads(path.read_text())["settings"]
     path.unlink()
     key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     path.with_stem(key).write_text(json.dumps({"settings": settings, "series": {"opema": [7.0]}}))
-    assert reproduce("splitting", "vary.folds.points=[2]") == first
+    assert reproduce("splitting", "vary.folds.points=[2]", "repeats=2") == first
 
 
 def test_finished_points_are_skipped_and_other_entries_kept(reproduce, monkeypatch):

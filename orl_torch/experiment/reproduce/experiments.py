@@ -75,15 +75,23 @@ def episodes(env: envs.Environment, episodes: int, budget: float, repeats: int, 
 def states(
     states: int, horizon: int, samples: int, eps_opt: float, budget: float, repeats: int, seed: int
 ) -> Point:
-    """`local` keeps to the papers' radius, which shrinks with S; `local_fixed` to `eps_opt`."""
-    true = sticky_random(horizon, states, 2).mdp
-    fits = list(each(pooled(true, generated(true, samples, repeats, seed))))
-    found = collect(_uniform_errors(true, fitted, None, budget) for fitted in fits)
-    found["local_fixed"] = [
-        metrics.local_uniform_error(true, fitted, eps_opt, budget).lower for fitted in fits
-    ]
-    local = record(found, sample_visits(true, samples), _uniform_theorems(true))
-    return local | _two_steps(states, samples, repeats, seed)
+    """`local` keeps to the papers' radius, which shrinks with S; `local_fixed` to `eps_opt`.
+
+    Each repeat has an MDP of its own, since one draw at each S would add to the slope.
+    """
+
+    def errors(true: MDP, seed: int) -> dict[str, float]:
+        (fitted,) = each(pooled(true, generated(true, samples, 1, seed)))
+        return _uniform_errors(true, fitted, None, budget) | {
+            "local_fixed": metrics.local_uniform_error(true, fitted, eps_opt, budget).lower,
+            "pointwise": metrics.pointwise_error(true, fitted),
+        }
+
+    seeds = range(seed, seed + repeats)
+    trues = [sticky_random(horizon, states, 2, own).mdp for own in seeds]
+    found, true = collect(map(errors, trues, seeds)), trues[0]
+    sticky = record(found, sample_visits(true, samples), _uniform_theorems(true))
+    return sticky | _two_steps(states, samples, repeats, seed)
 
 
 def _two_steps(states: int, samples: int, repeats: int, seed: int) -> Point:
@@ -165,21 +173,18 @@ def anchors(
             f"{name}_evaluation": metrics.pointwise_error(true, fitted, policy),
         }
 
-    def series(
-        name: str, model: Callable[[], TransitionModel], pairs: Any, draws: int, rate: Theorem
-    ) -> Point:
+    def series(name: str, model: Callable[[], TransitionModel], pairs: Any, draws: int) -> Point:
         trues = enumerate(map(env.mdp.with_rewards, tasks), seed * repeats)
         found = collect(
             errors(name, model().fit(sample_pairs(true, pairs, draws, own)), true)
             for own, true in trues
         )
-        return record(found, sample_visits(env.mdp, draws), dict.fromkeys(found, rate))
+        return record(found, sample_visits(env.mdp, draws), {"anchor": anchor_theorem(env.mdp)})
 
     mixed = partial(AnchorModel, env.weights, states)
     table = partial(TabularModel, states, env.mdp.actions)
-    share, local = max(1, samples * anchors // len(pairs)), _uniform_theorems(env.mdp)["local"]
-    at_anchors = series("anchor", mixed, env.anchors, samples, anchor_theorem(env.mdp))
-    return at_anchors | series("tabular", table, pairs, share, local)
+    share = max(1, samples * anchors // len(pairs))
+    return series("anchor", mixed, env.anchors, samples) | series("tabular", table, pairs, share)
 
 
 def simulation(

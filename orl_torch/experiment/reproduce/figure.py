@@ -1,10 +1,11 @@
 """An experiment's figure: log-log curves, bands over repeats, and the theorems' rates."""
 
+from itertools import count
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
-from matplotlib.typing import ColorType
 
 from orl_torch.experiment.reproduce.slopes import Curve
 from orl_torch.experiment.reproduce.spec import Panel, Spec
@@ -22,8 +23,12 @@ def draw(spec: Spec, curves: dict[str, dict[str, Curve]]) -> Figure:
 
 
 def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> None:
+    colors = (f"C{number}" for number in count())
+    color = "0.35"
     for name, curve in curves.items():
-        color = _measured(axes, curve, _label(name, curve, panel.fit), "ceiling" in name)
+        ceiling = "ceiling" in name  # it follows its bracket's lower end, and shares the colour
+        color = color if ceiling else next(colors)
+        _measured(axes, curve, _label(name, curve, panel.fit), ":" if ceiling else "o-", color)
         if curve.rate:
             _guide(axes, curve, color)
         if name in spec.printed:
@@ -36,7 +41,7 @@ def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> No
                 label="as printed",
             )
     if any(curve.rate for curve in curves.values()):
-        axes.plot([], "--", color="0.35", linewidth=1, label="theorem, scaled to touch from above")
+        axes.plot([], "--", color="0.35", linewidth=1, label="theory, scaled to touch from above")
     for name, place in panel.marks.items():
         axes.axvline(place, color="0.35", linewidth=1, label=name)
     axes.set_yscale("log", nonpositive="mask")
@@ -47,15 +52,13 @@ def _panel(axes: Axes, spec: Spec, panel: Panel, curves: dict[str, Curve]) -> No
     axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False)
 
 
-def _measured(axes: Axes, curve: Curve, label: str, ceiling: bool) -> ColorType:
-    style = ":" if ceiling else "-"
-    (line,) = axes.plot(curve.x, curve.centre, style, marker="o", markersize=4, label=label)
+def _measured(axes: Axes, curve: Curve, label: str, style: str, color: str) -> None:
+    axes.plot(curve.x, curve.centre, style, color=color, markersize=4, label=label)
     low, high = curve.band()
-    axes.fill_between(curve.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    return line.get_color()
+    axes.fill_between(curve.x, low, high, color=color, alpha=0.2, linewidth=0)
 
 
-def _guide(axes: Axes, curve: Curve, color: ColorType) -> None:
+def _guide(axes: Axes, curve: Curve, color: str) -> None:
     """A theorem's constant is unknown, so take the least with which it bounds the curve."""
     rate = np.array(curve.rate)
     axes.plot(curve.x, rate * (curve.centre / rate).max(), "--", color=color, linewidth=1)

@@ -39,10 +39,10 @@ def sticky_anchors(horizon: int, states: int, anchors: int) -> envs.Environment:
     return envs.Environment(MDP(kernel, _rewards(*weights.shape[:2]), horizon))
 
 
-def sticky_random(horizon: int, states: int, actions: int) -> envs.Environment:
+def sticky_random(horizon: int, states: int, actions: int, seed: int) -> envs.Environment:
     """`random_mdp`, but a state is kept with chance 1 - 1/H, so a policy can set the value of each
     state apart, within a range of order H."""
-    mdp = envs.random_mdp(horizon, states, actions).mdp
+    mdp = envs.random_mdp(horizon, states, actions, seed=seed).mdp
     stay = torch.eye(states, dtype=mdp.dtype).unsqueeze(1)
     return envs.Environment(
         MDP(stay.lerp(mdp.kernel.to_dense(), 1 / horizon), mdp.rewards, horizon)
