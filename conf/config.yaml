@@ -23,18 +23,25 @@ features: null       # a table for model=neural or anchor: state, [action], nume
 encoding: null       # of text files; detected if null
 target: null         # a policy to value: [task], [step], state, action, [probability];
                      # or a function such as my_file.rule, a run's folder or a column of the log;
-                     # with env=, also optimal, behavior or uniform
+                     # with env=, also optimal, behavior or uniform. [a.csv,b.csv] compares them
 interval: asymptotic # or finite_sample
 reward_range: null   # [lowest, highest] for one step, if known
+radius: false        # estimate from the log alone how far the counts can be off, for any policy
+min_rows: null       # with radius: also for the policies that keep to pairs with this many rows
+eps_opt: null        # the near-optimal class, for the radius and the local error; for that error,
+                     # null is the papers' limit
+design:              # which data to collect next
+  episodes: null     # with log=, write design.csv for this many; with env=, those of a round
+  floor: null        # with log=, the least that its policy may be worth
+  for_tasks: false   # for the run's own rewards or tasks, and not for the uniform error
 
 # With env=
 episodes: 1000
-behavior: auto       # auto, uniform, epsilon_greedy or own
+behavior: auto       # auto, uniform, epsilon_greedy, own or designed
 epsilon: 0.3
 propensities: false  # whether the log records the behavior policy's chances
 estimate_rewards: false
 tasks: 32            # random rewards for the task-agnostic gap, unless rewards= is given
-eps_opt: null        # the local class's radius; null is the papers' limit
 brackets: true       # the uniform errors and the reward-free gap, which take most of the time
 budget: 1.0e+10      # operations for each search
 metrics: {}          # NAME: {_target_: a function of the true and the fitted MDP}

@@ -51,14 +51,19 @@ from orl_torch.models import (
 )
 from orl_torch.models.observed import ObservationModel
 from orl_torch.offline import (
+    Compared,
     Estimate,
     Estimator,
     Learned,
     Learner,
+    compare,
+    design,
     estimate,
     estimators,
     learn,
     learners,
+    supported_pairs,
+    uniform_radius,
 )
 from orl_torch.planning import (
     InfeasibleError,
@@ -76,6 +81,7 @@ __all__ = [
     "MLP",
     "AnchorModel",
     "Bracket",
+    "Compared",
     "DenseKernel",
     "Estimate",
     "Estimator",
@@ -98,9 +104,11 @@ __all__ = [
     "ValueAware",
     "anchor_weights",
     "backend",
+    "compare",
     "constrained_gap",
     "constrained_plan",
     "convex_weights",
+    "design",
     "envs",
     "estimate",
     "estimators",
@@ -129,8 +137,10 @@ __all__ = [
     "save",
     "save_policy",
     "suboptimality",
+    "supported_pairs",
     "task_agnostic_gap",
     "theory",
     "total_variation",
+    "uniform_radius",
     "write_policy",
 ]

@@ -73,14 +73,19 @@ def count(log: Log, per_step: bool = False) -> Counts:
 
 def tally(log: Log, terminal: Tensor, per_step: bool = False) -> Transitions:
     """The distinct transitions of the rows that show an outcome, given `terminal` states [S]."""
-    states, unseen = len(terminal), log.next_state == NO_STATE
-    ended = log.terminated & (unseen | ~terminal.to(unseen.device)[log.next_state])
-    shape, keys = _pair_keys(log, per_step)
-    shown, weights = ended | ~unseen, outcome_weights(log, keys)
-    keys = keys * (states + 1) + torch.where(ended, states, log.next_state)
-    keys, slot = keys[shown].unique(return_inverse=True)
+    states, (shape, keys) = len(terminal), _pair_keys(log, per_step)
+    outcome, weights = row_outcomes(log, terminal, keys)
+    shown = outcome != NO_STATE
+    keys, slot = (keys * (states + 1) + outcome)[shown].unique(return_inverse=True)
     times = weights.new_zeros(len(keys)).scatter_add_(0, slot, weights[shown])
     return Transitions._make((*torch.unravel_index(keys, (*shape, states + 1)), times))
+
+
+def row_outcomes(log: Log, terminal: Tensor, pair: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's outcome [N], as in `Transitions` or else -1, and its `outcome_weights`."""
+    unseen = log.next_state == NO_STATE
+    ended = log.terminated & (unseen | ~terminal.to(unseen.device)[log.next_state])
+    return torch.where(ended, len(terminal), log.next_state), outcome_weights(log, pair)
 
 
 def outcome_weights(log: Log, pair: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from orl_torch.metrics.comparison import Comparison, action_values
 
 def policy_ceiling(pair: Comparison, policies: PolicyClass) -> float:
     """A bound on max |Q^_1 - Q_1| over `policies`."""
-    return float((_error_bounds(pair, policies) * pair.allowed(0)).max())
+    return float((_error_bounds(pair, policies) * pair.first).max())
 
 
 def reward_ceiling(pair: Comparison) -> float:

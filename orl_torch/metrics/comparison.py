@@ -14,10 +14,13 @@ from orl_torch.planning.backups import Fixed
 
 
 class Comparison:
-    """Both MDPs in float64 on the true one's device. Policies use the actions that both allow."""
+    """Both MDPs in float64 on the true one's device. Policies use the actions that both allow.
+
+    Errors are taken over the `first` pairs [S, A]: by default, all that are allowed.
+    """
 
     @torch.no_grad()
-    def __init__(self, true: MDP, fitted: MDP) -> None:
+    def __init__(self, true: MDP, fitted: MDP, first: Tensor | None = None) -> None:
         for name, mdp in (("true", true), ("fitted", fitted)):
             if not isinstance(mdp, MDP) or mdp.batch_shape:
                 raise InputError(f"{name} must be one MDP without batch axes")
@@ -31,6 +34,7 @@ class Comparison:
         self.horizon, self.states, self.actions = true.horizon, true.states, true.actions
         self.overlap = lru_cache(maxsize=1)(overlap)  # slow to find, and every ceiling wants it
         self.per_step = max(true.kernel.steps, fitted.kernel.steps) > 1
+        self.first = self.allowed(0) if first is None else first
 
     def allowed(self, step: int) -> Tensor:
         """[S, A]."""
@@ -48,12 +52,12 @@ class Comparison:
         return drawn.to(self.true.device)
 
     def error(self, policy: Tensor) -> Tensor:
-        """max |Q^_1 - Q_1| over the allowed pairs, for each policy [...]."""
+        """max |Q^_1 - Q_1| over the first pairs, for each policy [...]."""
         fitted, true = (
             action_values(mdp, evaluate(mdp, policy).v[..., 1:2, :], 0)
             for mdp in (self.fitted, self.true)
         )
-        return ((fitted - true).abs() * self.allowed(0)).amax((-3, -2, -1))
+        return ((fitted - true).abs() * self.first).amax((-3, -2, -1))
 
     def gaps(self, rewards: Tensor | None = None) -> Tensor:
         """V*_1 - V_1 of the fitted plan [..., S], for `rewards` [..., T, S, A] or the MDPs' own."""

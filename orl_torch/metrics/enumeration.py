@@ -87,7 +87,7 @@ def _best_head(
             gains = (sign * (fitted[1] - true[1])).masked_fill_(~options[deciding], -math.inf)
             gain, actions = gains.max(-1)
             errors = sign * (fitted[0] - true[0]) + gain.sum(-1)
-            error, where = errors.masked_fill(~pair.allowed(0), -math.inf).flatten().max(0)
+            error, where = errors.masked_fill(~pair.first, -math.inf).flatten().max(0)
             if error > best[0]:
                 tail = start + int(where) // (pair.states * pair.actions)
                 best = float(error), tail, actions.flatten(0, 2)[where]

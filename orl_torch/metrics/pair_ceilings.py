@@ -87,7 +87,7 @@ def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> floa
                 for model, transport, spread in zip(models, within, spreads, strict=True)
             ]
             spreads = _tighten(spreads, errors, pad(policies.fitted_box[:, step] + slack, (0, 1)))
-    return float((torch.stack(bounds)[:, :-1] * pair.allowed(0)).max())
+    return float((torch.stack(bounds)[:, :-1] * pair.first).max())
 
 
 def _largest(policies: PolicyClass, score: Tensor, step: int) -> Tensor:

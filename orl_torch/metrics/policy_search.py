@@ -7,6 +7,7 @@ with a forward pass climbs to a local optimum; many starts run as one batch.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -20,6 +21,8 @@ from orl_torch.planning import backends, plan
 ROUNDS = 8
 RESTARTS = 4
 MIN_CANDIDATES = 256
+SCOUTS = 16
+"""Of many starts, these few go first, so that a budget sees at least some climb to the top."""
 UNREACHED = 1e-12
 """The weight of a state that neither model reaches, so that it too picks its largest error."""
 
@@ -41,9 +44,9 @@ class PolicySearch:
         even = pair.zeros(1, pair.horizon, pair.states) + 1
         signs, decay = even.new_tensor([1, -1]), even.new_ones(2)
         _, errors = self._improve((even, even), signs, decay)
-        promise = (signs.view(2, 1, 1) * errors).masked_fill(~pair.allowed(0), -math.inf)
+        promise = (signs.view(2, 1, 1) * errors).masked_fill(~pair.first, -math.inf)
         starts = promise.flatten().argsort(descending=True, stable=True)
-        for start, restart, policy in self._candidates(starts[: 2 * int(pair.allowed(0).sum())]):
+        for start, restart, policy in self._candidates(starts[: 2 * int(pair.first.sum())]):
             if not self._climb(start, restart, policy, budget):
                 break
         return self.best_policy
@@ -52,8 +55,9 @@ class PolicySearch:
         """Batches of starts, restart numbers and first policies: uniform, then random ones."""
         pair, generator = self.pair, self.pair.generator()
         total, size = max(RESTARTS * len(starts), MIN_CANDIDATES), batch_size(pair)
-        for first in range(0, total, size):
-            number = torch.arange(first, min(first + size, total), device=starts.device)
+        head = min(size, SCOUTS) if len(starts) > MIN_CANDIDATES else 0
+        for first, last in pairwise(sorted({0, *range(head, total, size), total})):
+            number = torch.arange(first, last, device=starts.device)
             restart = number // len(starts)
             weights = pair.true.allowed.double()
             if restart.any():
@@ -95,7 +99,7 @@ class PolicySearch:
     def _improve(
         self, masses: Iterable[Tensor], sign: Tensor, decay: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """`improve`, keeping the best policy. The errors are zero at masked pairs."""
+        """`improve`, keeping the best policy. Only the first pairs have errors."""
         pair, floor = self.pair, None
         fitted, true = (sign.view(-1, 1, 1) * mass for mass in masses)
         if self.eps_opt is not None:
@@ -103,7 +107,7 @@ class PolicySearch:
             slack = self.eps_opt * steps ** -decay.unsqueeze(-1)
             floor = self.optimal[:-1] - slack.unsqueeze(-1)
         policy, errors = _fastest(pair, len(sign))(pair, (fitted, true), floor)
-        errors = errors * pair.allowed(0)
+        errors = errors * pair.first
         largest, which = errors.abs().flatten(1).amax(1).max(0)
         if largest > self.best_error:
             self.best_error, self.best_policy = float(largest), policy[which].clone()

@@ -32,7 +32,7 @@ class _Ball(NamedTuple):
 def policy_ceiling(policies: PolicyClass) -> float:
     """A bound on max |Q^_1 - Q_1| over `policies`."""
     known, remainder = _error_bounds(policies, paths=1)
-    return float((known * policies.pair.allowed(0)).max()) + remainder
+    return float((known * policies.pair.first).max()) + remainder
 
 
 def reward_ceiling(pair: Comparison) -> float:

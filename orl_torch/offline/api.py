@@ -9,7 +9,7 @@ import torch
 from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
 from orl_torch.data import Log
 from orl_torch.models import TransitionModel
-from orl_torch.offline import selection, tabulating, wording
+from orl_torch.offline import given, selection, tabulating
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
 from orl_torch.offline.estimators.base import Inflation, gain_over, summarised
@@ -17,7 +17,6 @@ from orl_torch.offline.estimators.finite_sample import proved
 from orl_torch.offline.estimators.logged import logged_value
 from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate, Learned
-from orl_torch.offline.flattery import unflattered
 from orl_torch.offline.learners import LEARNERS, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.base import extended
 from orl_torch.offline.learners.constant import Constant
@@ -26,7 +25,13 @@ from orl_torch.offline.learners.model import InModel
 from orl_torch.offline.observed import api as observed
 from orl_torch.offline.observed import crossfit as observed_fit
 from orl_torch.offline.observed.boosting import threads_for
-from orl_torch.offline.task import check_plan_size, checked_policy, checked_tasks, widened
+from orl_torch.offline.task import (
+    check_plan_size,
+    checked_policy,
+    checked_tasks,
+    has_tasks,
+    widened,
+)
 from orl_torch.policies import TablePolicy
 
 Method = str | Learner | Callable[[Log], TransitionModel]
@@ -92,7 +97,7 @@ def learn(
         predictor = _predictor(log, policy)
         rule = one.rule and replace(one.rule, horizon=horizon)
         found.append(replace(one, policy=policy, predictor=predictor, rule=rule))
-    return found if _has_tasks(rewards) else found[0]
+    return found if has_tasks(rewards) else found[0]
 
 
 @torch.no_grad()
@@ -135,7 +140,7 @@ def estimate(
         found = [_estimate(fit, fit.given(policy), chosen, interval) for fit in fits]
     else:
         found = [custom.of_given(chosen, log, policy, task) for task in tasks]
-    return found if _has_tasks(rewards) else found[0]
+    return found if has_tasks(rewards) else found[0]
 
 
 def _learn(
@@ -209,21 +214,9 @@ def _check_observed(interval: str, **tables: Any) -> None:
         raise InputError("the finite-sample interval is proved for a table, not for observations")
 
 
-def _estimate(fit: CrossFit, given: Candidate, estimator: CrossFitted, interval: str) -> Estimate:
-    scored = estimator.score(Residuals(fit, given))
-    found = summarised(fit, scored, Inflation.of(scored).given, given.policy)
-    checked = isinstance(estimator, Auto) and not fit.episodes.too_few
-    if checked and (honest := unflattered(fit, given.policy)):
-        # A good policy from elsewhere can raise the same alarm, so both intervals are kept.
-        scored = selection.with_lift(fit, selection.scored_choice(fit, honest))
-        other = summarised(fit, scored, Inflation.of(scored).learned, given.policy)
-        other = replace(other, diagnosis=f"{other.diagnosis} {wording.FLATTERED}")
-        found = other.spanning(found.lower, found.upper)
-    return proved(fit, (found, given.policy))[0] if interval == "finite_sample" else found
-
-
-def _has_tasks(rewards: Any) -> bool:
-    return rewards is not None and as_floats("rewards", rewards).ndim > 3
+def _estimate(fit: CrossFit, target: Candidate, estimator: CrossFitted, interval: str) -> Estimate:
+    found = given.valued(fit, target, estimator).at(0.025)
+    return proved(fit, (found, target.policy))[0] if interval == "finite_sample" else found
 
 
 def _learner(method: Method) -> Planner:

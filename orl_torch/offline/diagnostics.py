@@ -68,11 +68,29 @@ def diagnose(pooled: Table, known: Diagnosis) -> Diagnosis:
         outcomes, episodes.pair, list(_times(episodes)), CHEAP_STEP_LEVEL if cheap else STEP_LEVEL
     )
     cell = crossed(episodes.pair, episodes.step) if steps_differ else episodes.pair
-    later = [Outcome(values, used * ~episodes.first) for values, used in outcomes]
-    history = episodes.follows.any() and _rejects(
-        later, cell, _past(episodes, outcomes, cell), HISTORY_LEVEL
-    )
-    return known._replace(steps_differ=steps_differ, history_matters=bool(history))
+    history = _history_matters(episodes, outcomes, cell)
+    return known._replace(steps_differ=steps_differ, history_matters=history)
+
+
+def table_fault(pooled: Table, known: Diagnosis, per_step: bool) -> str | None:
+    """Why the plain counts, pooled or `per_step`, are no model of the log; None if they may be."""
+    episodes, outcomes = pooled.episodes, _outcomes(pooled)
+    cell = crossed(episodes.pair, episodes.step) if per_step else episodes.pair
+    if episodes.log.group is not None and episodes.too_few:
+        return f"the log has fewer than {MIN_EPISODES} groups"
+    if not per_step and known.time_limit:
+        return "a time limit ends the episodes, which pooled steps mistake: try per-step counts"
+    if not per_step and (
+        _rejects(outcomes, cell, list(_times(episodes)), STEP_LEVEL) or follows_logged_steps(pooled)
+    ):
+        return "the steps differ: try per-step counts"
+    if _history_matters(episodes, outcomes, cell):
+        return "history matters beyond the state"
+    if (chance := episodes.log.propensity) is not None:
+        above = Outcome(chance.double(), torch.ones_like(chance).double()).residuals(cell) > 0
+        if _rejects(outcomes, cell, [above.long()], HISTORY_LEVEL):
+            return "the propensities foretell outcomes: the logger knew more than the state"
+    return None
 
 
 def follows_logged_steps(pooled: Table) -> bool:
@@ -124,6 +142,13 @@ def without_time_limit(log: Log) -> tuple[Log, int | None]:
     limited.terminated, limited.truncated = log.terminated & ~at_limit, log.truncated & ~at_limit
     limited.next_state = log.next_state.masked_fill(at_limit, NO_STATE)
     return limited, int(lengths.max())
+
+
+def _history_matters(episodes: Episodes, outcomes: Sequence[Outcome], cell: Tensor) -> bool:
+    later = [Outcome(values, used * ~episodes.first) for values, used in outcomes]
+    return bool(episodes.follows.any()) and _rejects(
+        later, cell, _past(episodes, outcomes, cell), HISTORY_LEVEL
+    )
 
 
 def _rejects(

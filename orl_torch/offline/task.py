@@ -113,6 +113,11 @@ def checked_tasks(
     return [Task(horizon, discount, table, reward_range, mask) for table in tables]
 
 
+def has_tasks(rewards: Any) -> bool:
+    """Whether `rewards` have an axis of tasks, so that the answer is a list."""
+    return rewards is not None and as_floats("rewards", rewards).ndim > 3
+
+
 def checked_policy(log: Log, policy: Any, horizon: int, filler: Tensor) -> Tensor:
     """`policy` as [H, S, A], with `filler` for its empty rows in states that have no action."""
     policy = as_floats("policy", policy).detach().cpu()

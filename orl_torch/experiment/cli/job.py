@@ -23,6 +23,7 @@ from orl_torch.experiment.studies.given import given_log
 from orl_torch.experiment.studies.log import LogStudy
 from orl_torch.experiment.studies.observed import ObservedRun
 from orl_torch.experiment.studies.parts import Methods, Training
+from orl_torch.experiment.studies.radii import check_radius
 from orl_torch.experiment.studies.run import Run
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
@@ -118,4 +119,5 @@ def _model(study: Study, settings: Settings) -> TransitionModel:
         raise InputError("model._target_ is no TransitionModel: try model.features._target_")
     if settings.features is not None and isinstance(model, TabularModel):
         raise InputError("features= has no effect on a tabular model: add model=neural")
+    check_radius(settings, model)
     return model.double()

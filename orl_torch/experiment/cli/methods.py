@@ -9,7 +9,7 @@ from orl_torch.experiment.choices import shipped
 from orl_torch.experiment.cli.observed import feature_maker
 from orl_torch.experiment.cli.targets import build, function_of_two, locate_target
 from orl_torch.experiment.reporting.results import POLICY_FILE
-from orl_torch.experiment.studies.parts import Methods, TargetColumn
+from orl_torch.experiment.studies.parts import Methods, Target, TargetColumn
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.offline import Estimator, Learner
 from orl_torch.policies import load_policy, storage
@@ -47,7 +47,7 @@ def chosen_methods(settings: Settings) -> Methods:
         instance_of("learner", _with_feature_maker(settings.learner), Learner),
         instance_of("estimator", settings.estimator, Estimator),
         {name: function_of_two(f"metrics.{name}", node) for name, node in named.items()},
-        _target(settings),
+        _targets(settings),
     )
 
 
@@ -59,10 +59,21 @@ def _with_feature_maker(learner: Any) -> Any:
     return learner
 
 
-def _target(settings: Settings) -> Any:
+def _targets(settings: Settings) -> dict[str, Target]:
+    """By their files' names where those tell them apart, and else as given."""
+    listed = settings.target if isinstance(settings.target, list) else [settings.target]
+    names = [str(name) for name in listed if name is not None]
+    short = [Path(x).stem if Path(x).suffix.lower() in _TABLE_SUFFIXES else x for x in names]
+    if len(set(names)) < len(names):
+        raise InputError("target= lists one policy twice")
+    if len(names) > 1 and settings.interval != "asymptotic":
+        raise InputError("several targets are compared by asymptotic intervals only")
+    labels = short if len(set(short)) == len(names) else names
+    return {x: Target(name, _policy(name, settings)) for x, name in zip(labels, names, strict=True)}
+
+
+def _policy(name: str, settings: Settings) -> Any:
     """A stored policy, a function or a column. A table is for the study, which has the labels."""
-    if (name := settings.target) is None:
-        return None
     path = Path(name).expanduser()
     if any((path / x).exists() for x in (storage.FILE_NAME, POLICY_FILE)):
         return load_policy(path)

@@ -12,7 +12,7 @@ from orl_torch.offline.learners import Anchors, Blend
 
 _BY_TABLE = (
     *("rewards", "features", "allowed", "interval", "fit", "behavior", "epsilon"),
-    *("estimate_rewards", "tasks", "eps_opt", "budget", "metrics"),
+    *("estimate_rewards", "tasks", "eps_opt", "budget", "metrics", "radius", "min_rows", "design"),
 )
 _GROUPS = ("loss", "optimizer", "scheduler")
 

@@ -10,7 +10,9 @@ from orl_torch.experiment.studies.settings import ENV_ONLY, LOG_ONLY
 _TEXT = re.compile(
     r"(\+{0,2}(?:log|rewards|features|target|allowed|sheet|env\.path|columns\.\w+))=(.+)", re.DOTALL
 )
-_LIST = re.compile(r"(terminal_states|env\.start|(?:log|sheet|columns\.\w+)(?==\[.*\]$))=(.+)")
+_LIST = re.compile(
+    r"(terminal_states|env\.start|(?:log|sheet|target|columns\.\w+)(?==\[.*\]$))=(.+)"
+)
 _FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=((?:(?!\$\{).)+)", re.DOTALL)
 
 

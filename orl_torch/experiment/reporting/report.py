@@ -3,12 +3,13 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 from textwrap import indent
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import torch
@@ -17,10 +18,11 @@ from torch import Tensor
 from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures
 from orl_torch.files import atomic
-from orl_torch.offline import Estimate, Learned, Support
+from orl_torch.offline import Compared, Estimate, Learned, Support
 from orl_torch.offline.findings import CHANCE_BANDS
 
 CHANGES_SHOWN = 20
+LOGGER = "Logging policy"
 OVERLAP_BANDS = ("Never", *(f"{x:.0%} to {y:.0%}" for x, y in pairwise(CHANCE_BANDS)))
 ESTIMATOR_NAMES = {
     "auto": "Default",
@@ -32,17 +34,40 @@ ESTIMATOR_NAMES = {
 }
 
 
+class Radius(NamedTuple):
+    """A uniform radius over some `policies`, or the `reason` why there is none."""
+
+    name: str
+    policies: str
+    value: float
+    reason: str | None
+
+    @property
+    def tag(self) -> str:
+        return f"uniform/{self.name}"
+
+    def __str__(self) -> str:
+        if self.reason:
+            return f"There is {self.reason}."
+        return (
+            f"The counts may misvalue {self.policies} by up to {self.value:.3g}: "
+            "a bootstrap estimate at 95%, not a proof."
+        )
+
+
 @dataclass(frozen=True)
 class Finding:
-    """What was learned, and what the given policy is worth, for one task."""
+    """What was learned, and what the given policy or policies are worth, for one task."""
 
     task: str | None
     learned: Learned | None
     target: Estimate | None
+    compared: Compared | None = None
+    radii: Sequence[Radius] = ()
 
     def estimates(self) -> dict[str, Estimate]:
         own = self.learned
-        named = {"Logging policy": own and own.baseline, "Learned policy": own and own.estimate}
+        named = {LOGGER: own and own.baseline, "Learned policy": own and own.estimate}
         named |= {"Short rule": own and own.rule_estimate, "Given policy": self.target}
         return {name: x for name, x in named.items() if x}
 
@@ -53,10 +78,12 @@ class Finding:
 
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {}
+        several = self.compared.values.items() if self.compared else ()
         for group, found in (
             ("learned", self.learned and self.learned.estimate),
             ("rule", self.learned and self.learned.rule_estimate),
             ("target", self.target),
+            *((f"target/{name}", x) for name, x in sorted(several) if name != LOGGER),
         ):
             if found:
                 value = math.nan if found.kind == "none" else found.value  # in sample, if anything
@@ -64,6 +91,7 @@ class Finding:
                 values |= {f"{group}/{end}": number for end, number in ends.items()}
         if self.learned:
             values["learned/improvement_lower"] = self.learned.improvement.lower
+        values |= {radius.tag: radius.value for radius in self.radii}
         return {tag if self.task is None else f"{self.task}/{tag}": x for tag, x in values.items()}
 
     def __str__(self) -> str:
@@ -77,7 +105,12 @@ class Finding:
             ]
         if self.target:
             lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
-        return "\n".join(lines)
+        if self.compared:
+            lines += "Given policies, ranked:", indent(str(self.compared), "  ")
+        return "\n".join([*lines, *self.radius_lines()])
+
+    def radius_lines(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self.radii)))
 
 
 def write_report(

@@ -18,7 +18,8 @@ def check_folder(folder: Path, config: dict[str, Any], written: Iterable[str] = 
     if (folder / results.FILE_NAME).exists():
         raise InputError(f"{folder} holds a finished run: {ADVICE}")
     if not (folder / results.CONFIG_FILE).exists():
-        for name in (*written, *results.OTHER_FILES):
+        designs = config.get("log") is not None and config.get("design", {}).get("episodes")
+        for name in (*written, *results.OTHER_FILES, *[results.DESIGN_FILE] * bool(designs)):
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}: {ADVICE}")
     elif not _agrees(yaml.safe_load((folder / results.CONFIG_FILE).read_text()), config):

@@ -10,12 +10,15 @@ from torch import Tensor
 
 from orl_torch import metrics
 from orl_torch.checks import InputError, check_count, check_range, check_size
-from orl_torch.data import Log, PairTable, read_rewards, sample
-from orl_torch.envs import Environment, logging_policy
+from orl_torch.data import Labels, Log, PairTable, read_rewards
+from orl_torch.envs import Environment
 from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
+from orl_torch.experiment.studies.collection import drawn_log
 from orl_torch.experiment.studies.parts import Methods
+from orl_torch.experiment.studies.radii import radii
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.experiment.studies.valuation import Valuation
+from orl_torch.kernels.axes import as_tasks
 from orl_torch.mdp import MDP
 from orl_torch.metrics.brackets import global_bracket, local_bracket, reward_bracket
 from orl_torch.metrics.comparison import Comparison
@@ -38,21 +41,14 @@ class EnvStudy(Study):
         check_range("eps_opt", settings.eps_opt or 0, 0)
         check_size("a plan", steps=self.horizon, states=env.mdp.states, actions=env.mdp.actions)
         true = env.mdp if settings.discount is None else env.mdp.with_discount(settings.discount)
-        behavior = logging_policy(
-            Environment(true, env.behavior), settings.behavior, settings.epsilon
-        )
-        # Drawn before the move, so that a seed gives the same log on every device.
-        log = sample(true, behavior, settings.episodes, settings.seed)
-        if settings.propensities:
-            chances = true.as_policy(behavior).expand(self.horizon, -1, -1)
-            log.propensity = chances[log.step, log.state, log.action].double()
-        self.log = log.relabel(
-            env.state_labels or log.state_labels, env.action_labels or log.action_labels
-        )
         self.true = true.to(device, torch.float64)
+        labels = env.state_labels or range(true.states), env.action_labels or range(true.actions)
+        self.tasks = self._tasks(labels)
+        # Drawn where the MDP was built, so that a seed gives the same log on every device.
+        log, behavior = drawn_log(Environment(true, env.behavior), settings, self.tasks.values)
+        self.log = log.relabel(*labels)
         self.discount, self.features, self.weights = true.discount, env.features, env.weights
         self.read_features(settings)
-        self.tasks = self._tasks()
         self.metrics = methods.metrics
         self.valuation = Valuation(self.true, behavior, self.log, settings, methods)
         if settings.brackets:
@@ -95,7 +91,18 @@ class EnvStudy(Study):
         if given or policy is None:
             policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
         self.write_policy(folder, PairTable(policy.cpu() * self.true.live.cpu(), self.tasks.tasks))
-        return {}
+        return self._radii(model)
+
+    def _radii(self, model: TransitionModel) -> dict[str, float]:
+        """Rewards that depend on the next state are as uncertain as it, so the log gives them."""
+        true = self.true
+        on_pairs = true.transition_rewards is None and true.terminal_values is None
+        paid = as_tasks(true.pair_rewards * ~true.terminal.unsqueeze(-1))[0]
+        rewards = paid if on_pairs and not self.settings.estimate_rewards else None
+        frame = {"horizon": self.horizon, "discount": true.discount, "allowed": true.allowed}
+        found = radii(self.log, model, rewards, self.settings, **frame)
+        self.notes += tuple(dict.fromkeys(map(str, found)))
+        return {radius.tag: radius.value for radius in found}
 
     def _row_errors(self, pair: Comparison) -> Tensor | None:
         try:
@@ -125,10 +132,9 @@ class EnvStudy(Study):
             return self.settings.eps_opt
         return local_radius(self.horizon, self.true.states, model.per_step)
 
-    def _tasks(self) -> PairTable:
+    def _tasks(self, labels: tuple[Labels, Labels]) -> PairTable:
         settings, true = self.settings, self.true
         if settings.rewards is not None:
-            labels = self.log.state_labels, self.log.action_labels
             table = read_rewards(
                 settings.rewards, *labels, self.horizon, true.live, settings.encoding
             )

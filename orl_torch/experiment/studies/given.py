@@ -13,10 +13,13 @@ from orl_torch.experiment.studies.settings import Settings
 
 def given_log(settings: Settings, methods: Methods) -> Log:
     columns = {role: _names(x) for role, x in asdict(settings.columns).items() if x is not None}
-    if methods.estimator is not None and settings.target is None:
+    if methods.estimator is not None and not methods.targets:
         raise InputError("estimator has no effect without target=: the report shows them all")
-    if by_column := isinstance(methods.target, TargetColumn):
-        columns["target"] = str(methods.target)
+    by_column = [x.given for x in methods.targets.values() if isinstance(x.policy, TargetColumn)]
+    if len(by_column) > 1:
+        raise InputError(f"target=: {by_column} name no file or function; only one can be a column")
+    if by_column:
+        columns["target"] = by_column[0]
     options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
     sheets = () if settings.sheet is None else _names(settings.sheet)
     try:
@@ -24,7 +27,7 @@ def given_log(settings: Settings, methods: Methods) -> Log:
             _paths(settings), columns, *options, settings.order, settings.reused_ids, sheets
         )
     except InputError as error:
-        if by_column and f"no column {str(methods.target)!r}" in str(error):
+        if by_column and f"no column {by_column[0]!r}" in str(error):
             raise InputError(f"target= names no file and no function, and {error}") from error
         raise
 

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice, first_true
-from orl_torch.data import Log, PairTable, read_allowed, read_policy, read_rewards
+from orl_torch.data import Log, PairTable, read_allowed, read_policy, read_rewards, write_policy
 from orl_torch.data.counts import terminal_states
-from orl_torch.experiment.reporting.report import Finding, write_report
-from orl_torch.experiment.reporting.results import REPORT_FILE
+from orl_torch.experiment.reporting.report import LOGGER, Finding, Radius, write_report
+from orl_torch.experiment.reporting.results import DESIGN_FILE, REPORT_FILE
 from orl_torch.experiment.studies import given
 from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
-from orl_torch.experiment.studies.parts import Methods
+from orl_torch.experiment.studies.collection import next_policy
+from orl_torch.experiment.studies.parts import Methods, Target
+from orl_torch.experiment.studies.radii import radii
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
-from orl_torch.offline import Estimate, Learned, estimate, learn
+from orl_torch.offline import Compared, Estimate, Learned, compare, estimate, learn
 from orl_torch.offline.api import INTERVALS, Method
 from orl_torch.offline.learners import Plugin
 from orl_torch.offline.tabulating import as_table
@@ -35,16 +37,29 @@ class LogStudy(Study):
         self.acted_in = self.seen.any(-1, keepdim=True)
         self.notes = given.reading_notes(log)
         self.rewards, self.tasks = self._read_tasks(settings.rewards)
-        self.target = self._read_target(settings.target)
+        if self.unpaid and (methods.targets or settings.radius):
+            needer = "target=" if methods.targets else "radius=true"
+            raise InputError(f"{needer} needs rewards: the log has none, so pass rewards=")
+        self.targets = {name: self._read_target(x) for name, x in methods.targets.items()}
         self.allowed = None
         if settings.allowed is not None:
             self.allowed = read_allowed(
                 settings.allowed, *self.labels, self.horizon, settings.encoding
             )
         self.read_features(settings)
+        # Now, so that a floor which is too high leaves nothing written.
+        self.design = next_policy(log, settings, self.rewards, self.allowed)
+
+    @property
+    def unpaid(self) -> bool:
+        return self.rewards is None and self.log.reward is None
 
     def conclude(self, model: TransitionModel, refit: Refit, folder: Path) -> dict[str, float]:
-        if self.rewards is None and self.log.reward is None:
+        if self.design is not None:
+            acting = ~terminal_states(self.log).unsqueeze(-1)
+            write_policy(folder / DESIGN_FILE, self.design * acting, *self.labels)
+            self.notes = (f"{DESIGN_FILE} holds the policy to log with next.\n", *self.notes)
+        if self.unpaid:
             advice = "No policy: the log has no rewards. Pass rewards= or columns.reward=.\n"
             self.notes = (advice, *self.notes)
             return {}
@@ -58,8 +73,13 @@ class LogStudy(Study):
         policies = torch.stack([one.policy for one in learned.values()]) * self.acted_in
         self.write_policy(folder, PairTable(policies, self.tasks))
         targets = self._targets(learned, method)
+        compared = {task: self._compared(i, task) for i, task in enumerate(learned)}
+        reach = {task: self._radii(i, model) for i, task in enumerate(learned)}
         findings = [
-            Finding(task, learned.get(task), targets.get(task)) for task in {**learned, **targets}
+            Finding(
+                task, learned.get(task), targets.get(task), compared.get(task), reach.get(task, ())
+            )
+            for task in {**learned, **targets}
         ]
         write_report(
             folder / REPORT_FILE,
@@ -92,9 +112,9 @@ class LogStudy(Study):
     def _targets(
         self, learned: dict[str | None, Learned], method: Method
     ) -> dict[str | None, Estimate]:
-        if self.target is None:
+        if len(self.targets) != 1:
             return {}
-        found, (policies, names), estimator = {}, self.target, self.methods.estimator
+        found, ((policies, names),), estimator = {}, self.targets.values(), self.methods.estimator
         for name in names or self.tasks or [None]:
             policy, own = (
                 policies[names.index(name) if names else 0],
@@ -111,6 +131,24 @@ class LogStudy(Study):
             found[name] = own.estimate
         return found
 
+    def _compared(self, index: int, task: str | None) -> Compared | None:
+        if len(self.targets) < 2:
+            return None
+        policies = {
+            name: tables[tasks.index(task) if tasks and task else 0]
+            for name, (tables, tasks) in self.targets.items()
+        }
+        options = self._options(index)
+        options["estimator"] = self.methods.estimator or "auto"
+        del options["interval"]
+        found: Compared = compare(self.log, policies | {LOGGER: None}, self.horizon, **options)
+        return found
+
+    def _radii(self, index: int, model: TransitionModel) -> list[Radius]:
+        rewards = None if self.rewards is None else self.rewards[index]
+        frame = {"horizon": self.horizon, "discount": self.discount, "allowed": self.allowed}
+        return radii(self.log, model, rewards, self.settings, **frame)
+
     def _read_tasks(self, path: str | None) -> tuple[Tensor | None, tuple[str, ...] | None]:
         if path is None:
             return None, None
@@ -124,17 +162,20 @@ class LogStudy(Study):
         worst = values.nan_to_num(torch.inf).amin((1, 2, 3), keepdim=True)
         return torch.where(values.isnan(), worst, values).masked_fill(ended.unsqueeze(-1), 0), tasks
 
-    def _read_target(self, path: str | None) -> PairTable | None:
-        if path is None:
-            return None
-        if self.rewards is None and self.log.reward is None:
-            raise InputError("target= needs rewards: the log has none, so pass rewards=")
-        if self.methods.target is not None:
-            return PairTable(as_table(self.methods.target, self.log, self.horizon)[None], None)
+    def _read_target(self, given: Target) -> PairTable:
+        path, policy = given
+        if policy is not None:
+            return PairTable(as_table(policy, self.log, self.horizon)[None], None)
         target = read_policy(path, *self.labels, self.horizon, self.settings.encoding)
         if (gap := first_true(~target.values.any(-1) & self.seen.any(-1))) is not None:
             step = f" at step {gap[1]}" if target.values.shape[1] > 1 else ""
             raise InputError(f"{path}: no action for state {self.labels[0][gap[2]]!r}{step}")
         if unknown := sorted(set(target.tasks or ()) - set(self.tasks or target.tasks or ())):
             raise InputError(f"{path}: task {unknown[0]!r} is not in {self.settings.rewards}")
+        if (
+            len(self.methods.targets) > 1
+            and target.tasks
+            and len(target.tasks) != len(self.tasks or [0])
+        ):
+            raise InputError(f"{path}: to be compared, it needs one policy, or one for each task")
         return target

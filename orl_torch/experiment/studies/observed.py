@@ -11,14 +11,14 @@ from orl_torch.data import Log
 from orl_torch.envs import Simulator
 from orl_torch.experiment.reporting import results
 from orl_torch.experiment.reporting.board import Board
-from orl_torch.experiment.reporting.report import Finding, write_report
+from orl_torch.experiment.reporting.report import LOGGER, Finding, write_report
 from orl_torch.experiment.studies import claims, given
 from orl_torch.experiment.studies.parts import Methods, Training
 from orl_torch.experiment.studies.run import doubling, finish
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.experiment.studies.valuation import beside_truth
 from orl_torch.experiment.training.observed import UnderLightning
-from orl_torch.offline import estimate, learn
+from orl_torch.offline import Compared, Estimate, compare, estimate, learn
 from orl_torch.offline.learners import Anchors
 from orl_torch.offline.observed.api import suited
 from orl_torch.offline.observed.crossfit import NO_REWARDS
@@ -55,7 +55,8 @@ class ObservedRun:
         for member in getattr(self.learner, "members", [self.learner]):
             if isinstance(member, Anchors):
                 member.trainer = member.trainer or self.trainer
-        if settings.target is not None and methods.target is None:
+        self.targets = {name: target.policy for name, target in methods.targets.items()}
+        if any(policy is None for policy in self.targets.values()):
             raise InputError("with observations, target= is a function, a column or a run's folder")
         if self.log.reward is None:
             raise InputError(NO_REWARDS)
@@ -64,14 +65,14 @@ class ObservedRun:
 
     def __call__(self, job: results.Job) -> dict[str, float]:
         """The values, by tag, from the whole log."""
-        targets = {episodes: self._target(self.log.first(episodes)) for episodes in self.sizes}
+        targets = {episodes: self._valued(self.log.first(episodes)) for episodes in self.sizes}
         claims.claim(self.folder, asdict(self.settings))
         job.write(self.folder)
         curves, loggers = results.Curves(), self.training.loggers()
         with Board(self.folder) as board:
             board.settings(self.settings.in_use())
             for episodes, target in targets.items():
-                finding = Finding(None, self._learn(episodes, loggers), target)
+                finding = Finding(None, self._learn(episodes, loggers), *target)
                 curves[episodes] = values = finding.metrics() | self._truths(finding)
                 board.trace(values, episodes)
             board.margins(values)
@@ -86,13 +87,15 @@ class ObservedRun:
         shared = ("interval", "reward_range", "seed")
         return {"discount": self.discount, **{x: getattr(self.settings, x) for x in shared}}
 
-    def _target(self, log: Log) -> Any:
-        if self.methods.target is None:
-            return None
-        estimator = self.methods.estimator or "auto"
-        return estimate(
-            log, self.methods.target, self.horizon, estimator=estimator, **self._options()
-        )
+    def _valued(self, log: Log) -> tuple[Estimate | None, Compared | None]:
+        """The one target's value, or several targets compared."""
+        options = self._options()
+        options["estimator"] = self.methods.estimator or "auto"
+        if len(self.targets) > 1:
+            del options["interval"]
+            return None, compare(log, self.targets | {LOGGER: None}, self.horizon, **options)
+        found = (estimate(log, x, self.horizon, **options) for x in self.targets.values())
+        return next(found, None), None
 
     def _learn(self, episodes: int, loggers: list[Logger]) -> Any:
         options, last = self._options(), episodes == self.sizes[-1]
@@ -115,8 +118,12 @@ class ObservedRun:
         valued = {
             "learned": (learned.policy, learned.estimate),
             "rule": (learned.rule, learned.rule_estimate),
-            "target": (self.methods.target, finding.target),
         }
+        for name, policy in self.targets.items():
+            if finding.compared is None:
+                valued["target"] = policy, finding.target
+            else:
+                valued[f"target/{name}"] = policy, finding.compared.values[name]
         for group, (policy, found) in valued.items():
             if found is not None:
                 truth = self.simulator.value(policy, self.discount)

@@ -1,9 +1,9 @@
 """The objects that a run's settings name, built. Any of them may be the user's own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
@@ -18,17 +18,24 @@ class TargetColumn(str):
     """The name of a column that holds the actions of the policy to value."""
 
 
+class Target(NamedTuple):
+    """A policy to value, as it was `given`.
+
+    `policy` is a function, a stored policy or a `TargetColumn`; None if `given` names a table.
+    """
+
+    given: str
+    policy: Any
+
+
 @dataclass
 class Methods:
-    """What a study applies to the log and to each fit. None leaves the choice to the study.
-
-    `target` is a function, a stored policy or a `TargetColumn`; None if it is a table, or absent.
-    """
+    """What a study applies to the log and to each fit. None leaves the choice to the study."""
 
     learner: Learner | None
     estimator: Estimator | None
     metrics: dict[str, Callable[[MDP, MDP], Any]]
-    target: Any = None
+    targets: dict[str, Target] = field(default_factory=dict)
 
 
 @dataclass

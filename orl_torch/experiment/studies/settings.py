@@ -25,6 +25,13 @@ class Columns:
 
 
 @dataclass
+class Design:
+    episodes: int | None = None
+    floor: float | None = None
+    for_tasks: bool = False
+
+
+@dataclass
 class Settings:
     env: dict[str, Any]
     model: dict[str, Any]
@@ -51,7 +58,7 @@ class Settings:
     order: str | None
     reused_ids: str | None
     sheet: Any
-    target: str | None
+    target: Any  # one, or a list
     allowed: str | None
     learner: Any  # a group's keys, or one of its names
     estimator: Any
@@ -66,6 +73,9 @@ class Settings:
     metrics: dict[str, Any] = field(default_factory=dict)
     brackets: bool = True
     propensities: bool = False
+    radius: bool = False
+    min_rows: int | None = None
+    design: Design = field(default_factory=Design)
 
     def in_use(self) -> dict[str, Any]:
         """The settings that apply to this kind of run."""
@@ -80,7 +90,6 @@ ENV_ONLY = (
     "epsilon",
     "estimate_rewards",
     "tasks",
-    "eps_opt",
     "budget",
     "brackets",
     "propensities",

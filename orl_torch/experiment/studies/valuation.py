@@ -9,10 +9,10 @@ from torch import Tensor
 from orl_torch.checks import InputError, check_choice
 from orl_torch.data import Log, read_policy
 from orl_torch.experiment.studies.base import Refit
-from orl_torch.experiment.studies.parts import Methods
+from orl_torch.experiment.studies.parts import Methods, Target
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.mdp import MDP
-from orl_torch.offline import Estimate, estimate, learn
+from orl_torch.offline import Estimate, compare, estimate, learn
 from orl_torch.offline.api import INTERVALS
 from orl_torch.offline.learners import Plugin
 from orl_torch.offline.tabulating import as_table
@@ -31,16 +31,10 @@ class Valuation:
         self.true, self.learner = true, methods.learner
         self.policy: Tensor | None = None
         alone = methods.estimator is not None and methods.learner is None
-        if methods.target is not None:
-            every = torch.arange(true.states)
-            self.target: Tensor | None = as_table(methods.target, log, true.horizon, every).to(
-                true.device
-            )
-        else:
-            name = settings.target or ("optimal" if alone else None)
-            self.target = self._target(name, behavior, log, settings)
+        named = methods.targets or ({"optimal": Target("optimal", None)} if alone else {})
+        self.targets = {name: self._table(x, behavior, log, settings) for name, x in named.items()}
         given = settings.interval != "asymptotic" or settings.reward_range is not None
-        if given and self.target is None and self.learner is None:
+        if given and not self.targets and self.learner is None and not settings.radius:
             raise InputError("interval and reward_range have no effect without learner= or target=")
         shared = {name: getattr(settings, name) for name in ("interval", "reward_range", "seed")}
         self.options: dict[str, Any] = shared | {
@@ -57,20 +51,25 @@ class Valuation:
             self.policy = learned.policy
             values |= self._beside_truth("learned", learned.estimate, learned.policy)
             values["learned/improvement_lower"] = learned.improvement.lower
-        if self.target is not None:
-            found = estimate(log, self.target, true.horizon, **self.options)
-            values |= self._beside_truth("target", found, self.target)
+        if len(self.targets) > 1:
+            options = {name: x for name, x in self.options.items() if name != "interval"}
+            compared = compare(log, self.targets, true.horizon, **options)
+            for name, policy in self.targets.items():
+                values |= self._beside_truth(f"target/{name}", compared.values[name], policy)
+        elif self.targets:
+            (policy,) = self.targets.values()
+            found = estimate(log, policy, true.horizon, **self.options)
+            values |= self._beside_truth("target", found, policy)
         return values
 
     def _beside_truth(self, group: str, found: Estimate, policy: Tensor) -> dict[str, float]:
         return beside_truth(group, found, float(evaluate(self.true, policy).value))
 
-    def _target(
-        self, name: str | None, behavior: Tensor, log: Log, settings: Settings
-    ) -> Tensor | None:
-        true = self.true
-        if name is None:
-            return None
+    def _table(self, target: Target, behavior: Tensor, log: Log, settings: Settings) -> Tensor:
+        true, name = self.true, target.given
+        if target.policy is not None:
+            chances: Tensor = as_table(target.policy, log, true.horizon, torch.arange(true.states))
+            return chances.to(true.device)
         if name == "behavior":
             return behavior
         if name == "optimal":

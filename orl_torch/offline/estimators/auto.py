@@ -14,6 +14,14 @@ class Auto(CrossFitted):
     """
 
     sceptical = True
+    granted = False
+    """Whether a Markov state is assumed anyway, so that doing without it buys nothing."""
 
     def score(self, found: Residuals) -> Scored:
-        return ladder.climb(found, lambda: MarginalDoublyRobust().score(found))
+        return ladder.climb(found, lambda: MarginalDoublyRobust().score(found), self.granted)
+
+
+class Markov(Auto):
+    """The default, for a result that rests on a Markov state already."""
+
+    granted = True

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -38,6 +39,14 @@ class Inflation(NamedTuple):
             return cls(1.2, 1.7, 3.0)
         thin = 4 / max(scored.effective_size, 10)
         return cls(1.5, 1.8 + thin, 3.0 + thin)
+
+
+class Valued(NamedTuple):
+    """A policy's scores, the `inflation` for a difference, and its `Estimate` `at` any risk."""
+
+    scored: Scored
+    inflation: float
+    at: Callable[[float], Estimate]
 
 
 @runtime_checkable

@@ -23,8 +23,11 @@ DISAGREEMENT = 3.0
 """Standard errors by which two estimates must differ to refute the one that assumes more."""
 
 
-def climb(found: HeldOut, markov: Callable[[], Scored]) -> Scored:
-    """The scores of the highest rung that is worth its width. `markov` gives the lowest's."""
+def climb(found: HeldOut, markov: Callable[[], Scored], granted: bool = False) -> Scored:
+    """The scores of the highest rung that is worth its width. `markov` gives the lowest's.
+
+    If a Markov state is `granted`, the lowest is left only where the log speaks against it.
+    """
     fit, full = found.fit, DoublyRobust().score(found)
     is_open = full.effective_size >= MIN_EFFECTIVE_SIZE
     if fit.diagnosis.history_matters:
@@ -36,7 +39,7 @@ def climb(found: HeldOut, markov: Callable[[], Scored]) -> Scored:
     gap = full.minus(narrow)
     refuted = abs(gap.value) > DISAGREEMENT * gap.standard_error()
     cheap = _width(full) <= WORTH_PAYING * _width(narrow)
-    return full if trusted or refuted or cheap else narrow
+    return full if refuted or ((trusted or cheap) and not granted) else narrow
 
 
 def _width(scored: Scored) -> float:

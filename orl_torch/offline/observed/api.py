@@ -1,15 +1,17 @@
 """`learn` and `estimate` for a log of observations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from orl_torch.checks import InputError, name_of
 from orl_torch.offline import selection
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
-from orl_torch.offline.estimators.base import Inflation, bounded, gain_over
+from orl_torch.offline.estimators.base import Inflation, Valued, bounded, gain_over
 from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.learners import Blend, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.approximate import Approximate
@@ -22,6 +24,8 @@ from orl_torch.policies import Policy
 
 def suited(learner: Learner | None) -> Learner:
     """`Blend` in place of a table's default; or a message, if `learner` needs a table."""
+    if type(learner) is Cautious and vars(learner) != vars(Cautious()):
+        raise InputError("with observations, set the pessimism of blend, anchors or fitted_q")
     if learner is None or type(learner) is Cautious:
         return Blend()
     if isinstance(learner, Planner) and not isinstance(learner, Approximate | Cloning):
@@ -57,21 +61,35 @@ def learn(fit: CrossFit, learner: Learner, judge: Estimator, details: bool) -> L
 
 
 def estimate(fit: CrossFit, policy: Any, estimator: Estimator) -> Estimate:
-    log, task = fit.episodes.log, fit.task
+    policy, chances = given_chances(fit, policy)
+    if not isinstance(estimator, CrossFitted):
+        return custom.of_given(estimator, fit.episodes.log, policy, fit.task)
+    return next(valued(fit, [chances], estimator)).at(0.025)
+
+
+def given_chances(fit: CrossFit, policy: Any) -> tuple[Any, Tensor]:
+    """A policy in any form as a `Policy`, unless it is a column; and its chances [N, A]."""
+    log, task, columns = fit.episodes.log, fit.task, fit.episodes.observations.columns
     if isinstance(policy, str):
         within = fit.episodes.step < task.horizon
-        chances = targets.column_chances(log, policy) * within.unsqueeze(-1)
-    else:
-        targets.check_unseen(policy, log)
-        policy = targets.as_policy(
-            policy, log.action_labels, task.horizon, fit.episodes.observations.columns
-        )
-        chances = fit.chances(Candidate(policy, [policy] * fit.episodes.folds))
-    if not isinstance(estimator, CrossFitted):
-        return custom.of_given(estimator, log, policy, task)
-    (found,) = judged(fit, [chances])
-    scored = score(estimator, found)
-    return summarised(found, scored, Inflation.of(scored).given)
+        return policy, targets.column_chances(log, policy) * within.unsqueeze(-1)
+    targets.check_unseen(policy, log)
+    policy = targets.as_policy(policy, log.action_labels, task.horizon, columns)
+    return policy, fit.chances(Candidate(policy, [policy] * fit.episodes.folds))
+
+
+def valued(
+    fit: CrossFit, chances: Sequence[Tensor | None], estimator: CrossFitted
+) -> Iterator[Valued]:
+    """Of given policies, by their `chances` [N, A]. None is the logging policy."""
+    each = judged(fit, (x for x in chances if x is not None))
+    for one in chances:
+        if one is None:
+            yield Valued(logged := logged_value(fit), 1.0, partial(bounded, fit, logged, 1.0))
+            continue
+        scored = score(estimator, found := next(each))
+        inflation = Inflation.of(scored).given
+        yield Valued(scored, inflation, partial(summarised, found, scored, inflation))
 
 
 def _candidates(fit: CrossFit, learner: Learner) -> dict[str, Candidate]:

@@ -22,7 +22,7 @@ UNCORRECTED, SHORTFALL = 0.5, 0.05
 
 def score(estimator: estimators.CrossFitted, found: Residuals) -> Scored:
     if isinstance(estimator, estimators.Auto):
-        return ladder.climb(found, lambda: _affordable(found))
+        return ladder.climb(found, lambda: _affordable(found), estimator.granted)
     if isinstance(estimator, estimators.DoublyRobust | estimators.ImportanceSampling):
         return estimator.score(found)
     marginal = _marginal(found)

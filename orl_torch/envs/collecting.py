@@ -1,0 +1,38 @@
+"""Logs that are collected in rounds, each by the design for what is still missing."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orl_torch.checks import check_count
+from orl_torch.data import Log, sample
+from orl_torch.envs.environment import Environment, logging_policy
+from orl_torch.mdp import MDP
+from orl_torch.offline import design
+
+ROUNDS = 16
+
+
+def collect(
+    mdp: MDP, episodes: int, each: int | None = None, seed: int = 0, **options: Any
+) -> tuple[Log, Tensor]:
+    """A log of `episodes` with its propensities, and the last round's policy [H, S, A].
+
+    A round has `each` episodes, by default a sixteenth. The first acts uniformly, and every later
+    one by `design` with these `options`, which sees only the log so far and the mask.
+    """
+    episodes = check_count("episodes", episodes)
+    each = math.ceil(episodes / ROUNDS) if each is None else check_count("a round's episodes", each)
+    policy, log = logging_policy(Environment(mdp)).expand(mdp.horizon, -1, -1), None
+    seeds = torch.Generator().manual_seed(check_count("seed", seed, 0))
+    for done in range(0, episodes, each):
+        count, own = min(each, episodes - done), int(torch.randint(2**62, (), generator=seeds))
+        if log is not None:
+            policy = design(log, mdp.horizon, count, allowed=mdp.allowed, seed=own, **options)
+        new = sample(mdp, policy, count, own)
+        new.propensity = policy[new.step, new.state, new.action].double()
+        log = new if log is None else Log.concat([log, new])
+    assert log is not None
+    return log, policy

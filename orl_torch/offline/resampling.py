@@ -1,0 +1,109 @@
+"""MDPs that could have given a log: the Bayesian bootstrap, with room for what it never showed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orl_torch.data import Log
+from orl_torch.data.counts import row_outcomes
+from orl_torch.kernels import Kernel, LowRankKernel, SparseKernel, SumKernel
+from orl_torch.kernels.axes import at_step
+from orl_torch.mdp import MDP
+from orl_torch.offline.task import Task
+
+UNSEEN = 0.5
+"""The rows' worth of weight that each pair gives to an outcome that it has not shown."""
+
+
+class _Draw(NamedTuple):
+    """A kernel, and the share of each pair [T, S, A] that it leaves to an extreme outcome."""
+
+    kernel: Kernel
+    unseen: Tensor
+    rewards: Tensor
+
+
+class Resampler:
+    """Draws MDPs with the starts, mask and terminal states of `fitted`, from the rows of `log`.
+
+    Each row, or each group if the log has them, gets an exponential weight. Alone, that would
+    leave a pair of one row as it is, and no successor would be new. So a pair gives Good and
+    Turing's share, that of its successors seen once, to the states that the log arrives in. And it
+    gives a random share, all if it has no rows, to the best outcome that there is or to the worst.
+    """
+
+    def __init__(self, log: Log, fitted: MDP, per_step: bool, seed: int) -> None:
+        self.log, self.fitted, self.rng = log, fitted, np.random.default_rng(seed)
+        self.shape = (fitted.horizon if per_step else 1, fitted.states, fitted.actions)
+        step = log.step * per_step
+        self.rows = step < self.shape[0]
+        self.unit = (torch.arange(len(log)) if log.group is None else log.group_index)[self.rows]
+        pair = (step * fitted.states + log.state) * fitted.actions + log.action
+        outcome, self.evidence = (x[self.rows] for x in row_outcomes(log, fitted.terminal, pair))
+        self.pair, self.moved = pair[self.rows], (outcome < fitted.states) & (self.evidence > 0)
+        keys = (self.pair * fitted.states + outcome)[self.moved]
+        self.keys, self.slot, times = keys.unique(return_inverse=True, return_counts=True)
+        self.visits, self.outcomes = map(
+            self._sums, (torch.ones_like(self.evidence), self.evidence)
+        )
+        self.novel = self._sums((times == 1).double(), self.keys // fitted.states) / (
+            self.visits + 1
+        )
+        self.may_end = (self.outcomes == 0) | log.terminated.any()
+        arrivals = outcome[self.moved].bincount(minlength=fitted.states).double()
+        self.arrivals = arrivals.unsqueeze(0) / arrivals.sum().clamp(min=1)
+
+    def draw(self, task: Task, sign: int) -> MDP:
+        """An MDP whose unseen outcomes are the best for `task` or, at a `sign` of -1, the worst."""
+        fitted, drawn = self.fitted, self._reweighted(task, sign)
+        target, values = self._extreme(drawn, sign)
+        sent = drawn.unseen * ~(self.may_end & (values < 0))
+        there = (torch.arange(fitted.states) == target).double().unsqueeze(0)
+        kernel = SumKernel(drawn.kernel, LowRankKernel(sent.unsqueeze(-1), there))
+        frame = fitted.initial, fitted.discount, fitted.allowed, fitted.terminal
+        return MDP(kernel, drawn.rewards, fitted.horizon, *frame, per_step=True)
+
+    def _reweighted(self, task: Task, sign: int) -> _Draw:
+        weight = torch.from_numpy(self.rng.exponential(size=len(self.log)))[self.unit]
+        prior = torch.from_numpy(self.rng.gamma(UNSEEN, size=self.shape)).clamp(min=1e-100)
+        total = self._sums(weight)
+        unseen = prior / (prior + total * (self.outcomes > 0))
+        kernel = self._kernel(weight, 1 - unseen)
+        if task.rewards is not None:
+            return _Draw(kernel, unseen, task.rewards)
+        paid = task.paid(self.log, self.log.step)
+        extreme = (task.reward_range or paid.aminmax())[sign > 0]
+        earned = self._sums(weight * paid[self.rows]) + prior * extreme
+        return _Draw(kernel, unseen, earned / (total + prior))
+
+    def _kernel(self, weight: Tensor, mass: Tensor) -> Kernel:
+        """With this `mass` [T, S, A] for the next states and for ending."""
+        pair, shape = self.keys // self.fitted.states, (*self.shape, self.fitted.states)
+        # The power gives back the variance that is lost with the share for new successors.
+        weight = self.evidence * weight ** (1 + 1.5 * self.novel.flatten()[self.pair])
+        counts = self.slot.bincount(weight[self.moved], len(self.keys))
+        shares = counts * (mass / self._sums(weight)).flatten()[pair]
+        new = LowRankKernel((self.novel * self._sums(shares, pair)).unsqueeze(-1), self.arrivals)
+        kept = shares * (1 - self.novel).flatten()[pair]
+        return SumKernel(SparseKernel(self.keys, kept, shape), new)
+
+    def _extreme(self, drawn: _Draw, sign: int) -> tuple[Tensor, Tensor]:
+        """The state whose values, times `sign`, can be highest over all steps, and their sum."""
+        fitted = self.fitted
+        later = total = torch.zeros(1, fitted.states, dtype=torch.float64)
+        for step in reversed(range(1, fitted.horizon)):
+            best = torch.where(at_step(self.may_end, step), later.max().clamp(min=0), later.max())
+            onward = drawn.kernel.at(step).expect(later) + at_step(drawn.unseen, step) * best
+            q = sign * at_step(drawn.rewards, step) + fitted.discount * onward
+            q = q.masked_fill(~at_step(fitted.allowed, step), -torch.inf)
+            later = q.amax(-1).masked_fill(fitted.terminal, 0)
+            total = total + later
+        return total.argmax(), total.max()
+
+    def _sums(self, values: Tensor, pair: Tensor | None = None) -> Tensor:
+        """[T, S, A], of the rows' `values`, or of others by their `pair`."""
+        pair = self.pair if pair is None else pair
+        return pair.bincount(values, math.prod(self.shape)).double().view(self.shape)
