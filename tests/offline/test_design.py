@@ -35,7 +35,7 @@ def test_it_reaches_the_optimum_of_a_general_solver(seed, per_step):
 def test_rounds_open_a_lock_that_uniform_logging_does_not(device):
     env = orl.envs.combination_lock(15, 8)
     true, tasks = env.mdp.to(device), torch.eye(8)[:, None, :, None].expand(-1, -1, -1, 3)
-    designed, _ = orl.envs.collect(true, 300, 50)
+    designed, overall = orl.envs.collect(true, 300, 50)
     uniform = orl.sample(true, orl.envs.logging_policy(env), 300)
     ours, theirs = (
         orl.task_agnostic_gap(true, orl.TabularModel(8, 3).fit(log).mdp(15), tasks)
@@ -44,6 +44,7 @@ def test_rounds_open_a_lock_that_uniform_logging_does_not(device):
     assert designed.episodes == 300
     assert designed.propensity[designed.episode < 50].tolist() == pytest.approx([1 / 3] * 750)
     assert ours < theirs / 10
+    assert designed.reward.sum().item() / 300 == pytest.approx(worth(true, overall), abs=0.3)
 
 
 @pytest.mark.parametrize("steps", [(), (4,)])

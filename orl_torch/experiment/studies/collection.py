@@ -14,7 +14,7 @@ from orl_torch.offline import design
 
 
 def drawn_log(env: Environment, settings: Settings, tasks: Tensor) -> tuple[Log, Tensor]:
-    """The log and its policy: if that was designed, the last round's."""
+    """The log and its policy: if that was designed, one with the occupancy of all rounds."""
     check_choice("behavior", settings.behavior, (*BEHAVIORS, "designed"))
     true, asked = env.mdp, settings.design
     if asked.floor is not None:
