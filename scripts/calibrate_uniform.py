@@ -27,6 +27,7 @@ RADII = {  # the MDP from a seed, its episodes, and whether the rewards are know
         True,
     ),
     "Gridworld: S = 9, H = 10": (lambda _: envs.gridworld(10, 3, 3), 1000, False),
+    "Dense: S = 20, H = 20": (lambda seed: envs.random_mdp(seed=seed), 2000, True),
 }
 DESIGNS = {
     "Combination lock": lambda seed: envs.combination_lock(seed=seed),
@@ -113,8 +114,14 @@ def design(count, seed):
             row(name, error, *(f"{mean(x):.3g}" for x in zip(*pairs, strict=True)), spread)
 
 
+def gain(true, log, policy):
+    """By how much 1,000 episodes of `policy` lower the design's objective."""
+    rows = log.pair_counts() + 1.0
+    return float((rows**-0.5 - (rows + 1000 * orl.occupancy(true, policy).sum(0)) ** -0.5).sum())
+
+
 def floor(count, seed):
-    header("Floor", "Refused", "Kept", "Value above it", "Fewest rows, over the logger's")
+    header("Floor", "Refused", "Kept", "Value above it", "Gain, over the logger's")
     for share in (0.0, 0.5):
         found = []
         for own in range(seed, seed + count):
@@ -131,12 +138,12 @@ def floor(count, seed):
                 policy = orl.design(log, 5, 1000, floor=least)
             except orl.InputError:
                 continue
-            ours, theirs = (orl.occupancy(true, x).sum(0).min() for x in (policy, today))
-            found.append((worth(true, policy) - least, float(ours / theirs)))
-        above, rows = zip(*found, strict=True)
+            gained = gain(true, log, policy) / gain(true, log, today)
+            found.append((worth(true, policy) - least, gained))
+        above, gains = zip(*found, strict=True)
         kept = f"{mean(x >= 0 for x in above):.1%}"
         name = "Above the logger's value" if share else "Below the logger's value"
-        row(name, f"{count - len(found)}", kept, f"{mean(above):.2f}", f"{median(rows):.2f}")
+        row(name, f"{count - len(found)}", kept, f"{mean(above):.2f}", f"{median(gains):.2f}")
 
 
 if __name__ == "__main__":

@@ -17,22 +17,28 @@ ROUNDS = 16
 
 
 def collect(
-    mdp: MDP, episodes: int, each: int | None = None, seed: int = 0, **options: Any
+    mdp: MDP,
+    episodes: int,
+    each: int | None = None,
+    seed: int = 0,
+    tasks: Any = None,
+    per_step: bool = False,
 ) -> tuple[Log, Tensor]:
     """A log of `episodes` with its propensities, and a policy [H, S, A] with the same occupancy.
 
     A round has `each` episodes, by default a sixteenth. The first acts uniformly, and every later
-    one by `design` with these `options`, which sees only the log so far and the mask.
+    one by `design` for `tasks` and `per_step`, which sees only the log so far and the mask.
     """
     episodes = check_count("episodes", episodes)
     each = math.ceil(episodes / ROUNDS) if each is None else check_count("a round's episodes", each)
     policy = even = logging_policy(Environment(mdp)).expand(mdp.horizon, -1, -1)
+    options: dict[str, Any] = {"discount": mdp.discount, "per_step": per_step}
     log, visits = None, torch.zeros_like(even)
     seeds = torch.Generator().manual_seed(check_count("seed", seed, 0))
     for done in range(0, episodes, each):
         count, own = min(each, episodes - done), int(torch.randint(2**62, (), generator=seeds))
         if log is not None:
-            policy = design(log, mdp.horizon, count, allowed=mdp.allowed, seed=own, **options)
+            policy = design(log, mdp.horizon, count, tasks, mdp.allowed, seed=own, **options)
         new = sample(mdp, policy, count, own)
         new.propensity = policy[new.step, new.state, new.action].double()
         log = new if log is None else Log.concat([log, new])

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_count, check_range
+from orl_torch.checks import InputError, check_choice, check_count, check_range
 from orl_torch.data import Log
+from orl_torch.kernels.axes import as_tasks
 from orl_torch.offline import selection
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare, screened
 from orl_torch.offline.episodes import MIN_EPISODES
@@ -15,8 +16,9 @@ from orl_torch.offline.estimators.base import Inflation, bounded
 from orl_torch.offline.exploring import Explorer, Floor
 from orl_torch.offline.learners import Cautious, Cloning
 from orl_torch.offline.learners.base import extended
+from orl_torch.offline.radius import supported_pairs
 from orl_torch.offline.table import Table
-from orl_torch.offline.task import Task, checked_tasks, widened
+from orl_torch.offline.task import Task, check_lone_axis, checked_tasks, widened
 
 BOLDNESS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 """The shares of exploring decisions that are tried in turn, until one may break the floor."""
@@ -47,11 +49,16 @@ def design(
         allowed: bool [S, A] or [H, S, A]; the policy takes no other action.
         floor: the policy's value, from `rewards` or else the log's, is at least this, by a
             one-sided 95% bound from held-out episodes. Raises `InputError` if none is shown to be.
+            It then takes no untried action, unless `rewards` or `reward_range` bound its pay.
         per_step: each step has counts of its own, and a lone leading axis of a table holds steps.
     """
     log.require_states("a design")
-    own, device = isinstance(tasks, str) and tasks == "own", log.state.device
-    log = widened(log, rewards, allowed, None if own else tasks).to("cpu")
+    if own := isinstance(tasks, str):
+        check_choice("tasks, if no table,", tasks, ["own"])
+    tables, device = {"rewards": rewards, "tasks": None if own else tasks}, log.state.device
+    for name, table in tables.items():
+        check_lone_axis(name, table, per_step)
+    log = widened(log, allowed, *tables.values()).to("cpu")
 
     def checked(table: Any) -> list[Task]:
         return checked_tasks(log, horizon, table, discount, reward_range, allowed, per_step)
@@ -64,6 +71,12 @@ def design(
     paid, *others = checked(rewards)
     if others:
         raise InputError("a floor is on one value, so rewards must be one task")
+    if not paid.has_known_range:  # an untried action could pay anything
+        tried = supported_pairs(
+            log.pair_counts(), 1, True if paid.allowed is None else paid.allowed
+        )
+        frame, paid = (replace(x, allowed=as_tasks(tried)[0]) for x in (frame, paid))
+        explorer = replace(explorer, frame=frame)
     ordered, known = prepare(log)
     fit = CrossFit(ordered, paid, known, seed)
     policy = _above(fit, explorer, check_range("floor", floor, -torch.inf))

@@ -21,7 +21,7 @@ from orl_torch.offline.crossfit import prepare
 from orl_torch.offline.diagnostics import table_fault
 from orl_torch.offline.resampling import Resampler
 from orl_torch.offline.table import Table
-from orl_torch.offline.task import Task, checked_tasks, has_tasks, widened
+from orl_torch.offline.task import Task, check_lone_axis, checked_tasks, has_tasks, widened
 from orl_torch.planning.backends import repeatable
 
 DRAWS = 39
@@ -54,8 +54,8 @@ def uniform_radius(
     log's diagnostics reject the model it is inf, with a warning that gives the reason.
 
     Args:
-        rewards: [S, A] or [T, S, A], known exactly; if None, the log's are estimated. Tasks
-            [tasks, T, S, A] give a list with one radius each.
+        rewards: [S, A], or [H, S, A] with `per_step`, known exactly; if None, the log's are
+            estimated. Tasks [tasks, T, S, A] give a list with one radius each.
         eps_opt: only the policies within this much of the model's optimum, at every step and state.
         min_rows: only the policies that keep to `supported_pairs`, the first pair included.
         allowed: bool [S, A] or [H, S, A]; only the policies that keep to it.
@@ -63,6 +63,7 @@ def uniform_radius(
     """
     log = widened(log, rewards, allowed).to("cpu")
     log.require_states("the uniform radius")
+    check_lone_axis("rewards", rewards, per_step)
     eps_opt = None if eps_opt is None else check_range("eps_opt", eps_opt, 0)
     tasks = checked_tasks(log, horizon, rewards, discount, reward_range, allowed, per_step)
     model = TabularModel(log.state_labels, log.action_labels, unvisited, per_step).fit(log)

@@ -15,7 +15,7 @@ from orl_torch.mdp import MDP
 from orl_torch.offline.task import Task
 
 UNSEEN = 0.5
-"""The rows' worth of weight that each pair gives to an outcome that it has not shown."""
+"""The rows' or groups' worth of weight that each pair gives to an outcome that it has not shown."""
 
 
 class _Draw(NamedTuple):
@@ -52,6 +52,7 @@ class Resampler:
         self.novel = self._sums((times == 1).double(), self.keys // fitted.states) / (
             self.visits + 1
         )
+        self.unit_rows = 1.0 if log.group is None else self._group_rows()
         self.may_end = (self.outcomes == 0) | log.terminated.any()
         arrivals = outcome[self.moved].bincount(minlength=fitted.states).double()
         self.arrivals = arrivals.unsqueeze(0) / arrivals.sum().clamp(min=1)
@@ -69,6 +70,7 @@ class Resampler:
     def _reweighted(self, task: Task, sign: int) -> _Draw:
         weight = torch.from_numpy(self.rng.exponential(size=len(self.log)))[self.unit]
         prior = torch.from_numpy(self.rng.gamma(UNSEEN, size=self.shape)).clamp(min=1e-100)
+        prior = prior * self.unit_rows
         total = self._sums(weight)
         unseen = prior / (prior + total * (self.outcomes > 0))
         kernel = self._kernel(weight, 1 - unseen)
@@ -102,6 +104,11 @@ class Resampler:
             later = q.amax(-1).masked_fill(fitted.terminal, 0)
             total = total + later
         return total.argmax(), total.max()
+
+    def _group_rows(self) -> Tensor:
+        """The size [T, S, A] of a row's group within its pair: so many rows count as one."""
+        cells, sizes = (self.pair * len(self.log) + self.unit).unique(return_counts=True)
+        return (self._sums(sizes.double() ** 2, cells // len(self.log)) / self.visits).nan_to_num(1)
 
     def _sums(self, values: Tensor, pair: Tensor | None = None) -> Tensor:
         """[T, S, A], of the rows' `values`, or of others by their `pair`."""

@@ -113,6 +113,15 @@ def checked_tasks(
     return [Task(horizon, discount, table, reward_range, mask) for table in tables]
 
 
+def check_lone_axis(name: str, tables: Any, per_step: bool) -> None:
+    """For callers whose `per_step` also changes the model, so that it is no remedy for this."""
+    if tables is not None and not per_step and as_floats(name, tables).ndim == 3:
+        raise InputError(
+            f"{name} has one leading axis, which could hold tasks or steps: "
+            f"pass {name}[:, None] for tasks, or {name}[None] for the steps of one task"
+        )
+
+
 def has_tasks(rewards: Any) -> bool:
     """Whether `rewards` have an axis of tasks, so that the answer is a list."""
     return rewards is not None and as_floats("rewards", rewards).ndim > 3

@@ -17,12 +17,16 @@ from orl_torch.models import checkpoint
 from orl_torch.policies.table import TablePolicy
 
 POLICY_FILE, CONFIG_FILE, HEADERS_FILE = "policy.csv", "config.yaml", "columns.json"
+DESIGN_FILE = "design.csv"
 FORMAT = 2
 
 
-def policy_of_run(folder: Path, task: str | None) -> TablePolicy:
+def policy_of_run(folder: Path, task: str | None, design: bool = False) -> TablePolicy:
     """The model has the labels in the log's order, and `write_headers` kept the columns' names."""
-    if not (path := folder / POLICY_FILE).exists():
+    path = folder / (DESIGN_FILE if design else POLICY_FILE)
+    if design and not path.exists():
+        raise InputError(f"{folder} holds no {DESIGN_FILE}: run with design.episodes=")
+    if not path.exists():
         raise InputError(f"{folder} holds no policy: it has neither policy.pt nor {POLICY_FILE}")
     names = checkpoint.read(folder)["state_dict"]["_extra_state"]
     states, actions = (as_labels(x, names[x]) for x in ("states", "actions"))

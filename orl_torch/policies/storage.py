@@ -53,16 +53,19 @@ def save_policy(policy: Policy, folder: str | Path) -> None:
         torch.save(stored, file)
 
 
-def load_policy(run_folder: str | Path, task: str | None = None, features: Any = None) -> Policy:
+def load_policy(
+    run_folder: str | Path, task: str | None = None, features: Any = None, design: bool = False
+) -> Policy:
     """The policy of a run, or of `save_policy`, with `predict` and `predict_proba`, on the CPU.
 
     Args:
         task: which, if the run had several.
         features: a feature map of your own, as it was given to `Anchors`. It is never imported.
+        design: give the run's policy to log with next, in place of the one that it learned.
     """
     path = Path(run_folder).expanduser() / FILE_NAME
-    if not path.exists():
-        return policy_of_run(path.parent, task)
+    if design or not path.exists():
+        return policy_of_run(path.parent, task, design)
     if task is not None:
         raise InputError(f"{path} holds one policy, with no tasks")
     stored = read_plain(path, (FORMAT,))

@@ -55,6 +55,23 @@ def test_one_run_ranks_targets_gives_radii_and_designs(results, visits, tmp_path
     torch.testing.assert_close(written.values[0], orl.design(log, 3, 50))
 
 
+def test_a_reward_free_log_gets_a_design_that_can_be_acted_on(results, visits, write, tmp_path):
+    lines = (tmp_path / "log.csv").read_text().replace("reward", "unused").splitlines()
+    write("\n".join(lines), "free.csv")
+    results("log=free.csv", "design.episodes=50")
+    expected = orl.design(orl.read_log(tmp_path / "free.csv"), 3, 50)[1].numpy()
+    policy = orl.load_policy(tmp_path / "out", design=True)
+    assert policy.predict_proba({"state": [0, 1, 2]}, 1) == pytest.approx(expected)
+
+
+def test_a_target_that_breaks_the_mask_is_named(results, visits, write, capsys):
+    write("state,action\n0,0\n", "allowed.csv")
+    results("log=log.csv", "target=[wait.csv,<act>.csv]", "allowed=allowed.csv")
+    out = capsys.readouterr().out
+    assert "<act> takes actions that allowed= forbids" in out
+    assert "wait takes" not in out
+
+
 def test_known_mdps_compare_targets_with_their_truths(results):
     found = results(*SMALL, "brackets=false", "target=[optimal,uniform]")
     assert found["target/optimal/true_value"] == pytest.approx(found["truth/optimal_value"])

@@ -82,6 +82,7 @@ def test_a_floor_avoids_an_action_that_was_never_tried():
     rng, actions = np.random.default_rng(0), np.arange(400) % 2
     log = bandit(actions, 1.0 * (rng.random(400) < 0.9), action_labels=3)
     assert orl.design(log, 1, 100)[0, 0, 2] > 0.99
+    assert orl.design(log, 1, 100, floor=0.6)[0, 0, 2] == 0
     assert 0 < orl.design(log, 1, 100, floor=0.6, reward_range=(-2, 1))[0, 0, 2] < 0.1
 
 
@@ -91,7 +92,8 @@ def test_a_floor_avoids_an_action_that_was_never_tried():
         (300, {"floor": 100}, "no policy to be worth 100: the most is"),
         (5, {"floor": 0}, "fewer than 10"),
         (300, {"floor": 0, "rewards": torch.ones(2, 1, 4, 3)}, "one task"),
-        (300, {"tasks": "mine"}, "tasks|table"),
+        (300, {"tasks": "mine"}, "own"),
+        (300, {"tasks": torch.ones(2, 4, 3)}, "tasks has one leading axis"),
     ],
 )
 def test_bad_input_is_named(episodes, options, message):

@@ -133,3 +133,16 @@ def test_tasks_give_a_list_that_scales_with_the_rewards(device):
         log.to(device), 3, torch.stack([true.rewards, 10 * true.rewards])[:, None]
     )
     assert ten == pytest.approx(10 * one)
+
+
+def test_a_pair_that_one_group_shows_is_thin_however_many_rows_it_has():
+    for seed in range(4):
+        rng, group = np.random.default_rng(seed), np.arange(3000) // 100
+        rewards = rng.normal(size=30)[group] + rng.normal(0, 0.3, 3000)
+        log = bandit(1 * (group == 0), rewards, group=group)
+        assert orl.uniform_radius(log, 1, min_rows=30) > abs(rewards[:100].mean())
+
+
+def test_a_lone_leading_axis_is_not_settled_by_changing_the_model():
+    with pytest.raises(orl.InputError, match=r"rewards\[None\] for the steps"):
+        orl.uniform_radius(sampled(0)[1], 3, torch.ones(3, 3, 2))

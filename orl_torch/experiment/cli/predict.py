@@ -25,7 +25,8 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, help="a new file; by default, standard output")
     parser.add_argument("--step", type=int, help="from 0; by default, the log's step column, or 0")
     parser.add_argument("--task", help="if the run had several")
-    parser.add_argument("--seed", type=int, default=0, help="for a policy that draws its action")
+    parser.add_argument("--design", action="store_true", help="act by design.csv, to collect data")
+    parser.add_argument("--seed", type=int, help="for drawn actions; 0, or fresh with --design")
     parser.add_argument("--encoding", help="of the rows; by default it is detected")
     try:
         _predict(parser.parse_args())
@@ -38,11 +39,13 @@ def main() -> None:
 def _predict(given: argparse.Namespace) -> None:
     if given.output is not None and given.output.exists():
         raise InputError(f"{given.output} exists: choose another, or remove it")
-    policy = load_policy(given.run, given.task)
+    policy = load_policy(given.run, given.task, design=given.design)
+    # A design that drew the same numbers each day would not be random.
+    seed = 0 if given.seed is None and not given.design else given.seed
     with open_rows(given.rows, policy.columns, policy.headers, given.encoding) as rows:
         step = _step(rows, policy, given.step)
         actions, header, cells = (
-            policy.predict(rows.observations(), step, given.seed),
+            policy.predict(rows.observations(), step, seed),
             *rows.cells(),
         )
     name = "action"

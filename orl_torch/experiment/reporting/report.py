@@ -50,8 +50,8 @@ class Radius(NamedTuple):
         if self.reason:
             return f"There is {self.reason}."
         return (
-            f"The counts may misvalue {self.policies} by up to {self.value:.3g}: "
-            "a bootstrap estimate at 95%, not a proof."
+            f"From a given first state and action, the counts may misvalue {self.policies} by up "
+            f"to {self.value:.3g}: a bootstrap estimate at 95%, not a proof."
         )
 
 
@@ -64,6 +64,7 @@ class Finding:
     target: Estimate | None
     compared: Compared | None = None
     radii: Sequence[Radius] = ()
+    remarks: Sequence[str] = ()
 
     def estimates(self) -> dict[str, Estimate]:
         own = self.learned
@@ -107,7 +108,7 @@ class Finding:
             lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
         if self.compared:
             lines += "Given policies, ranked:", indent(str(self.compared), "  ")
-        return "\n".join([*lines, *self.radius_lines()])
+        return "\n".join([*lines, *self.remarks, *self.radius_lines()])
 
     def radius_lines(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.radii)))

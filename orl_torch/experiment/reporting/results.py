@@ -12,8 +12,7 @@ from orl_torch.policies import runs, storage
 FORMAT = 1
 FILE_NAME = "results.json"
 REPORT_FILE, CURVES_FILE, JOB_FILE = "report.html", "curves.json", "job.json"
-POLICY_FILE, CONFIG_FILE = runs.POLICY_FILE, runs.CONFIG_FILE
-DESIGN_FILE = "design.csv"
+POLICY_FILE, CONFIG_FILE, DESIGN_FILE = runs.POLICY_FILE, runs.CONFIG_FILE, runs.DESIGN_FILE
 OTHER_FILES = POLICY_FILE, REPORT_FILE, runs.HEADERS_FILE, storage.FILE_NAME
 
 Curves = dict[int, dict[str, float]]

@@ -20,9 +20,9 @@ def drawn_log(env: Environment, settings: Settings, tasks: Tensor) -> tuple[Log,
     if asked.floor is not None:
         raise InputError("design.floor has no effect without log=")
     if settings.behavior == "designed":
-        options = {"tasks": tasks if asked.for_tasks else None, "discount": true.discount}
-        options["per_step"] = bool(settings.model.get("per_step"))
-        log, behavior = collect(true, settings.episodes, asked.episodes, settings.seed, **options)
+        aims = tasks if asked.for_tasks else None
+        sizes, per_step = (settings.episodes, asked.episodes), bool(settings.model.get("per_step"))
+        log, behavior = collect(true, *sizes, settings.seed, aims, per_step)
     elif asked != Design():
         raise InputError("design has no effect without log= or behavior=designed")
     else:

@@ -23,6 +23,7 @@ from orl_torch.offline.api import INTERVALS, Method
 from orl_torch.offline.learners import Plugin
 from orl_torch.offline.tabulating import as_table
 from orl_torch.offline.task import check_plan_size, check_reward_range
+from orl_torch.policies.runs import write_headers
 
 
 class LogStudy(Study):
@@ -58,6 +59,7 @@ class LogStudy(Study):
         if self.design is not None:
             acting = ~terminal_states(self.log).unsqueeze(-1)
             write_policy(folder / DESIGN_FILE, self.design * acting, *self.labels)
+            write_headers(folder, self.log.headers)
             self.notes = (f"{DESIGN_FILE} holds the policy to log with next.\n", *self.notes)
         if self.unpaid:
             advice = "No policy: the log has no rewards. Pass rewards= or columns.reward=.\n"
@@ -73,12 +75,12 @@ class LogStudy(Study):
         policies = torch.stack([one.policy for one in learned.values()]) * self.acted_in
         self.write_policy(folder, PairTable(policies, self.tasks))
         targets = self._targets(learned, method)
-        compared = {task: self._compared(i, task) for i, task in enumerate(learned)}
-        reach = {task: self._radii(i, model) for i, task in enumerate(learned)}
+        further = {
+            task: (self._compared(i, task), self._radii(i, model), self._breaches())
+            for i, task in enumerate(learned)
+        }
         findings = [
-            Finding(
-                task, learned.get(task), targets.get(task), compared.get(task), reach.get(task, ())
-            )
+            Finding(task, learned.get(task), targets.get(task), *further.get(task, ()))
             for task in {**learned, **targets}
         ]
         write_report(
@@ -143,6 +145,15 @@ class LogStudy(Study):
         del options["interval"]
         found: Compared = compare(self.log, policies | {LOGGER: None}, self.horizon, **options)
         return found
+
+    def _breaches(self) -> list[str]:
+        """A target is valued as it is, so the reader must hear if it is not allowed."""
+        barred = False if self.allowed is None else ~self.allowed & self.acted_in
+        return [
+            f"The given policy {name} takes actions that allowed= forbids."
+            for name, target in self.targets.items()
+            if (target.values * barred).any()
+        ]
 
     def _radii(self, index: int, model: TransitionModel) -> list[Radius]:
         rewards = None if self.rewards is None else self.rewards[index]

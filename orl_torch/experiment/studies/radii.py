@@ -30,11 +30,12 @@ def radii(
     """For one task, `rewards` [T, S, A] or the log's; none unless the run asks for them."""
     if not (settings.radius and isinstance(model, TabularModel)):
         return []
-    classes: dict[str, tuple[str, dict[str, Any]]] = {"radius": ("any policy", {})}
+    policy = "any policy" if settings.allowed is None else "any allowed policy"
+    classes: dict[str, tuple[str, dict[str, Any]]] = {"radius": (policy, {})}
     if (eps := settings.eps_opt) is not None:
-        classes["local_radius"] = f"a policy within {eps:g} of the table's best", {"eps_opt": eps}
+        classes["local_radius"] = f"{policy} within {eps:g} of the table's best", {"eps_opt": eps}
     if (rows := settings.min_rows) is not None:
-        kept = f"a policy that keeps to pairs with {rows:,} rows"
+        kept = f"{policy} that keeps to pairs with {rows:,} rows"
         classes["supported_radius"] = kept, {"min_rows": rows}
     options |= {"per_step": model.per_step, "unvisited": model.unvisited, "seed": settings.seed}
     options |= {"rewards": None if rewards is None else rewards[None]}
