@@ -32,7 +32,10 @@ def interrupt(monkeypatch):
         monkeypatch.setattr(Fitting, "training_step", training_step)
         monkeypatch.setattr("orl_torch.experiment.studies.progress.WORK_PER_SAVE", 0)
 
-    return interrupt
+    # A shell's background job starts with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield interrupt
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from orl_torch.data import Observations
 from orl_torch.envs.simulator import softmax
 from orl_torch.models.observed import Encoder
 from orl_torch.offline.distilling import Choices, distilled
+from orl_torch.offline.learners import Cautious
 
 from logs import covers, noisy, worth
 from simulators import WORLDS, never, normal, when
@@ -209,6 +210,7 @@ def test_a_policy_is_not_valued_on_the_episodes_that_it_came_from():
     ("call", "message"),
     [
         (lambda log: orl.learn(log, 3, method="lcb"), "needs a log of states"),
+        (lambda log: orl.learn(log, 3, method=Cautious(2.0)), "set the pessimism of"),
         (lambda log: orl.learn(log, 3, allowed=[[1, 1]]), "allowed is by state"),
         (lambda log: orl.learn(log, 3, interval="finite_sample"), "proved for a table"),
         (lambda log: orl.learn(log, 10**5), "at most 10,000"),
