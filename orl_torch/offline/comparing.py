@@ -57,8 +57,11 @@ class Compared:
     @property
     def grounds(self) -> str:
         """What was found, and what the intervals still rest on: each sentence once."""
-        said = (x for value in self.values.values() for x in re.split(r"(?<=\.) ", value.grounds))
-        return " ".join(dict.fromkeys(said))
+        values = self.values.values()
+        # The logging policy's own value assumes only what every other does too.
+        assumed = [x.assumes for x in values if x.estimator != "mean_return"]
+        said = " ".join([*(x.diagnosis for x in values), *assumed])
+        return " ".join(dict.fromkeys(re.split(r"(?<=\.) ", said)))
 
     def __str__(self) -> str:
         first, lines = next(iter(self.values)), ["All of these intervals hold together."]

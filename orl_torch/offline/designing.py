@@ -71,16 +71,18 @@ def design(
     paid, *others = checked(rewards)
     if others:
         raise InputError("a floor is on one value, so rewards must be one task")
-    if not paid.has_known_range:  # an untried action could pay anything
-        tried = supported_pairs(
-            log.pair_counts(), 1, True if paid.allowed is None else paid.allowed
-        )
-        frame, paid = (replace(x, allowed=as_tasks(tried)[0]) for x in (frame, paid))
-        explorer = replace(explorer, frame=frame)
-    ordered, known = prepare(log)
+    (ordered, known), paid = prepare(log), _keeping_to_tried(log, paid)
     fit = CrossFit(ordered, paid, known, seed)
     policy = _above(fit, explorer, check_range("floor", floor, -torch.inf))
-    return extended(policy, horizon, frame.allowed).to(device)
+    return extended(policy, horizon, paid.allowed).to(device)
+
+
+def _keeping_to_tried(log: Log, task: Task) -> Task:
+    """Unless rewards are bounded, an untried action could pay anything."""
+    if task.has_known_range:
+        return task
+    allowed = True if task.allowed is None else task.allowed
+    return replace(task, allowed=as_tasks(supported_pairs(log.pair_counts(), 1, allowed))[0])
 
 
 def _above(fit: CrossFit, explorer: Explorer, floor: float) -> Tensor:
@@ -91,7 +93,8 @@ def _above(fit: CrossFit, explorer: Explorer, floor: float) -> Tensor:
     most, safe = max(((_least(fit, x, len(rivals)), x) for x in rivals), key=lambda pair: pair[0])
     if most < floor:
         raise InputError(f"the log shows no policy to be worth {floor:g}: the most is {most:.4g}")
-    explorer = replace(explorer, frame=explorer.frame.within(fit.task.horizon))
+    frame = replace(explorer.frame.within(fit.task.horizon), allowed=fit.task.allowed)
+    explorer = replace(explorer, frame=frame)
     bold = fit.learned(lambda table: explorer(table.episodes.log, _in_model(fit, table, floor)))
     found = safe
     for share in BOLDNESS:

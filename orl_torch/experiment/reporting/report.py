@@ -46,13 +46,16 @@ class Radius(NamedTuple):
     def tag(self) -> str:
         return f"uniform/{self.name}"
 
-    def __str__(self) -> str:
-        if self.reason:
-            return f"There is {self.reason}."
-        return (
-            f"From a given first state and action, the counts may misvalue {self.policies} by up "
-            f"to {self.value:.3g}: a bootstrap estimate at 95%, not a proof."
-        )
+
+def radius_lines(radii: Sequence[Radius]) -> list[str]:
+    """One line for all of them, if there are any. What declines one declines them all."""
+    if not radii or radii[0].reason:
+        return [f"There is {radius.reason}." for radius in radii[:1]]
+    listed = "; ".join(f"{radius.value:.3g} for {radius.policies}" for radius in radii)
+    return [
+        f"From a given first state and action, the counts' values may be off by up to {listed}. "
+        "That is a bootstrap estimate at 95%, not a proof."
+    ]
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,7 @@ class Finding:
             lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
         if self.compared:
             lines += "Given policies, ranked:", indent(str(self.compared), "  ")
-        return "\n".join([*lines, *self.remarks, *self.radius_lines()])
-
-    def radius_lines(self) -> list[str]:
-        return list(dict.fromkeys(map(str, self.radii)))
+        return "\n".join([*lines, *self.remarks, *radius_lines(self.radii)])
 
 
 def write_report(
@@ -125,6 +125,7 @@ def write_report(
         discount=discount,
         sections=[(one, *_changes(one.learned, log, rows)) for one in findings],
         bars=_bars,
+        radius_lines=radius_lines,
         estimator_names=ESTIMATOR_NAMES | ({"direct": "Fitted Q evaluation"} if measured else {}),
         measured=measured,
         bands=OVERLAP_BANDS,

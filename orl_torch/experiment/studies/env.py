@@ -12,6 +12,7 @@ from orl_torch import metrics
 from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import Labels, Log, PairTable, read_rewards
 from orl_torch.envs import Environment
+from orl_torch.experiment.reporting.report import radius_lines
 from orl_torch.experiment.studies.base import Refit, Study, in_model, unpaid_rewards
 from orl_torch.experiment.studies.collection import drawn_log
 from orl_torch.experiment.studies.parts import Methods
@@ -101,7 +102,7 @@ class EnvStudy(Study):
         rewards = paid if on_pairs and not self.settings.estimate_rewards else None
         frame = {"horizon": self.horizon, "discount": true.discount, "allowed": true.allowed}
         found = radii(self.log, model, rewards, self.settings, **frame)
-        self.notes += tuple(dict.fromkeys(map(str, found)))
+        self.notes += tuple(radius_lines(found))
         return {radius.tag: radius.value for radius in found}
 
     def _row_errors(self, pair: Comparison) -> Tensor | None:

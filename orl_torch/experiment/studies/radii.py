@@ -33,9 +33,9 @@ def radii(
     policy = "any policy" if settings.allowed is None else "any allowed policy"
     classes: dict[str, tuple[str, dict[str, Any]]] = {"radius": (policy, {})}
     if (eps := settings.eps_opt) is not None:
-        classes["local_radius"] = f"{policy} within {eps:g} of the table's best", {"eps_opt": eps}
+        classes["local_radius"] = f"those within {eps:g} of the table's best", {"eps_opt": eps}
     if (rows := settings.min_rows) is not None:
-        kept = f"{policy} that keeps to pairs with {rows:,} rows"
+        kept = f"those that keep to pairs with {rows:,} rows"
         classes["supported_radius"] = kept, {"min_rows": rows}
     options |= {"per_step": model.per_step, "unvisited": model.unvisited, "seed": settings.seed}
     options |= {"rewards": None if rewards is None else rewards[None]}
