@@ -27,6 +27,7 @@ RADII = {  # the MDP from a seed, its episodes, and whether the rewards are know
         True,
     ),
     "Gridworld: S = 9, H = 10": (lambda _: envs.gridworld(10, 3, 3), 1000, False),
+    "Thin gridworld": (lambda _: envs.gridworld(10, 3, 3), 40, False),
     "Dense: S = 20, H = 20": (lambda seed: envs.random_mdp(seed=seed), 2000, True),
 }
 DESIGNS = {

@@ -19,11 +19,12 @@ UNSEEN = 0.5
 
 
 class _Draw(NamedTuple):
-    """A kernel, and the share of each pair [T, S, A] that it leaves to an extreme outcome."""
+    """A kernel and rewards, and the share [T, S, A] that each leaves to an extreme outcome."""
 
     kernel: Kernel
     unseen: Tensor
     rewards: Tensor
+    unpaid: Tensor
 
 
 class Resampler:
@@ -59,15 +60,17 @@ class Resampler:
 
     def draw(self, task: Task, sign: int) -> MDP:
         """An MDP whose unseen outcomes are the best for `task` or, at a `sign` of -1, the worst."""
-        fitted, drawn = self.fitted, self._reweighted(task, sign)
-        target, values = self._extreme(drawn, sign)
-        sent = drawn.unseen * ~(self.may_end & (values < 0))
-        there = (torch.arange(fitted.states) == target).double().unsqueeze(0)
-        kernel = SumKernel(drawn.kernel, LowRankKernel(sent.unsqueeze(-1), there))
+        fitted, drawn = self.fitted, self._reweighted(task)
+        go, end = task.most_paid(self.log, sign) if task.rewards is None else (0.0, 0.0)
+        values = self._mean_values(drawn, sign, go, end)
+        ends = self.may_end & (go + fitted.discount * values.max() < end)
+        there = (torch.arange(fitted.states) == values.argmax()).double().unsqueeze(0)
+        kernel = SumKernel(drawn.kernel, LowRankKernel((drawn.unseen * ~ends)[..., None], there))
+        rewards = drawn.rewards + sign * torch.where(ends, drawn.unpaid * end, drawn.unpaid * go)
         frame = fitted.initial, fitted.discount, fitted.allowed, fitted.terminal
-        return MDP(kernel, drawn.rewards, fitted.horizon, *frame, per_step=True)
+        return MDP(kernel, rewards, fitted.horizon, *frame, per_step=True)
 
-    def _reweighted(self, task: Task, sign: int) -> _Draw:
+    def _reweighted(self, task: Task) -> _Draw:
         weight = torch.from_numpy(self.rng.exponential(size=len(self.log)))[self.unit]
         prior = torch.from_numpy(self.rng.gamma(UNSEEN, size=self.shape)).clamp(min=1e-100)
         prior = prior * self.unit_rows
@@ -75,11 +78,9 @@ class Resampler:
         unseen = prior / (prior + total * (self.outcomes > 0))
         kernel = self._kernel(weight, 1 - unseen)
         if task.rewards is not None:
-            return _Draw(kernel, unseen, task.rewards)
-        paid = task.paid(self.log, self.log.step)
-        extreme = (task.reward_range or paid.aminmax())[sign > 0]
-        earned = self._sums(weight * paid[self.rows]) + prior * extreme
-        return _Draw(kernel, unseen, earned / (total + prior))
+            return _Draw(kernel, unseen, task.rewards, torch.zeros_like(unseen))
+        earned = self._sums(weight * task.paid(self.log, self.log.step)[self.rows])
+        return _Draw(kernel, unseen, earned / (total + prior), prior / (total + prior))
 
     def _kernel(self, weight: Tensor, mass: Tensor) -> Kernel:
         """With this `mass` [T, S, A] for the next states and for ending."""
@@ -92,18 +93,21 @@ class Resampler:
         kept = shares * (1 - self.novel).flatten()[pair]
         return SumKernel(SparseKernel(self.keys, kept, shape), new)
 
-    def _extreme(self, drawn: _Draw, sign: int) -> tuple[Tensor, Tensor]:
-        """The state whose values, times `sign`, can be highest over all steps, and their sum."""
+    def _mean_values(self, drawn: _Draw, sign: int, go: float, end: float) -> Tensor:
+        """The most [S] that arriving in a state can be worth, times `sign`, over the steps."""
         fitted = self.fitted
         later = total = torch.zeros(1, fitted.states, dtype=torch.float64)
         for step in reversed(range(1, fitted.horizon)):
-            best = torch.where(at_step(self.may_end, step), later.max().clamp(min=0), later.max())
-            onward = drawn.kernel.at(step).expect(later) + at_step(drawn.unseen, step) * best
-            q = sign * at_step(drawn.rewards, step) + fitted.discount * onward
+            unseen, rewards, unpaid, may_end = (
+                at_step(x, step) for x in (*drawn[1:], self.may_end)
+            )
+            going = unpaid * go + fitted.discount * unseen * later.max()
+            extreme = torch.where(may_end, going.maximum(unpaid * end), going)
+            q = sign * rewards + fitted.discount * drawn.kernel.at(step).expect(later) + extreme
             q = q.masked_fill(~at_step(fitted.allowed, step), -torch.inf)
             later = q.amax(-1).masked_fill(fitted.terminal, 0)
             total = total + later
-        return total.argmax(), total.max()
+        return total[0] / fitted.horizon
 
     def _group_rows(self) -> Tensor:
         """The size [T, S, A] of a row's group within its pair: so many rows count as one."""

@@ -59,11 +59,10 @@ class Task:
         rewards, allowed = (x if x is None else x[:steps] for x in (self.rewards, self.allowed))
         return Task(steps, self.discount, rewards, self.reward_range, allowed)
 
-    def return_range(self, log: Log) -> Tensor:
-        """The least and the most [2, H+1] that can be earned from each step on.
+    def most_paid(self, log: Log, sign: int) -> tuple[float, float]:
+        """The largest reward times `sign`: of a row that goes on, and of one that ends its episode.
 
-        Rewards are the task's, or within `reward_range`, or else within those that the log shows:
-        separately for the rows that end an episode and for those that do not.
+        Rewards are the task's, or within `reward_range`, or else within those that the log shows.
         """
         if self.rewards is not None:
             going = ending = self.rewards
@@ -74,9 +73,13 @@ class Task:
             going, ending = (
                 paid[x] if x.any() else paid for x in (~log.terminated, log.terminated)
             )
+        return float((sign * going).max()), float((sign * ending).max())
+
+    def return_range(self, log: Log) -> Tensor:
+        """The least and the most [2, H+1] that can be earned from each step on."""
         bounds = []
         for sign in (-1, 1):
-            go, end, most = float((sign * going).max()), float((sign * ending).max()), [0.0]
+            (go, end), most = self.most_paid(log, sign), [0.0]
             for _ in range(self.horizon):
                 most.append(max(end, go + self.discount * most[-1]))
             bounds.append([sign * value for value in reversed(most)])

@@ -55,6 +55,13 @@ def test_a_pair_without_rows_may_lead_to_the_best_state_or_the_worst():
     assert orl.uniform_radius(log, 6, true.rewards) >= true_error(true, log, true.rewards) == 5
 
 
+def test_what_only_endings_pay_is_not_earned_at_every_step():
+    true = orl.envs.gridworld(40, 2, 2).mdp
+    log = orl.sample(true, torch.tensor([0.0, 0.5, 0.5, 0.0]).expand(4, 4), 500)
+    assert true_error(true, log) <= orl.uniform_radius(log, 40) < 1.2
+    assert orl.uniform_radius(log, 40, reward_range=(0, 1)) > 30
+
+
 def test_smaller_classes_have_smaller_radii():
     true = orl.envs.random_mdp(4, 4, 3).mdp
     log = orl.sample(true, torch.tensor([0.5, 0.498, 0.002]).expand(4, 3), 600)
