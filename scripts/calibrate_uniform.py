@@ -4,7 +4,7 @@ import argparse
 import math
 import time
 import warnings
-from itertools import permutations
+from itertools import permutations, product
 from statistics import mean, median, stdev
 
 import numpy as np
@@ -12,6 +12,9 @@ import torch
 
 import orl_torch as orl
 from orl_torch import envs
+from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
+from orl_torch.metrics.comparison import Comparison
+from orl_torch.metrics.policy_search import PolicySearch
 
 from calibrate import header, logs, row, worth
 from worlds import WORLDS
@@ -65,6 +68,31 @@ def radius(count, seed):
             f"{median(x for x, _ in given) / median(x for _, x in given):.2f}",
             f"{(time.perf_counter() - began) / count:.1f}",
         )
+
+
+def supported_error(true, log, min_rows):
+    """The witness among the policies that keep to supported pairs, from such a first pair."""
+    model = orl.TabularModel(true.states, true.actions).fit(log)
+    visits = model.visit_counts()
+    table = model.mdp(true.horizon, allowed=orl.supported_pairs(visits, min_rows))
+    pair = Comparison(true, table, visits >= min_rows)
+    return float(pair.error(PolicySearch(pair).run(Budget(DEFAULT_BUDGET))))
+
+
+def sepsis(count, seed):
+    header("Episodes", "`min_rows`", "Covered", "Radius", "Error")
+    env = envs.icu_sepsis()
+    for episodes, least in product((10_000, 100_000), (30, 100)):
+        found = [
+            (
+                orl.uniform_radius(log, 50, min_rows=least, seed=seed),
+                supported_error(env.mdp, log, least),
+            )
+            for log in logs(env.mdp, env.behavior, episodes, count)
+        ]
+        covered = f"{sum(ours >= error for ours, error in found)} of {count}"
+        medians = (f"{median(x):.2f}" for x in zip(*found, strict=True))
+        row(f"{episodes:,}", f"{least}", covered, *medians)
 
 
 def candidates(world, rng):
@@ -148,7 +176,7 @@ def floor(count, seed):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (radius, compare, design, floor)}
+    tables = {table.__name__: table for table in (radius, sepsis, compare, design, floor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--logs", type=int, default=200)

@@ -1,4 +1,4 @@
-title: A designed logger opens the lock, and does no harm elsewhere
+title: The designed logger against the uniform one
 quantity: task-agnostic gap
 measure:
   _target_: orl_torch.experiment.reproduce.loggers.design
