@@ -17,6 +17,7 @@ from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
 from orl_torch.metrics.comparison import Comparison, action_values
 from orl_torch.metrics.mixtures import best_mixture
 from orl_torch.planning import backends, plan
+from orl_torch.planning.backends.choice import NUMBA
 
 ROUNDS = 8
 RESTARTS = 4
@@ -140,9 +141,10 @@ def improve(
 
 
 def _fastest(pair: Comparison, candidates: int) -> Callable[..., tuple[Tensor, Tensor]]:
-    chosen = {backends.choose(mdp, (candidates,)) for mdp in (pair.fitted, pair.true)}
-    if chosen != {backends.Backend.COMPILED}:
+    """`improve`, on the back end that a sweep of as many candidates takes in both models."""
+    requests = (backends.Request("policy", mdp, (candidates,)) for mdp in (pair.fitted, pair.true))
+    if {backends.choose(request) for request in requests} != {NUMBA}:
         return improve
-    from orl_torch.metrics import compiled_search  # Numba is slow to import
+    from orl_torch.metrics import numba_search  # Numba is slow to import
 
-    return compiled_search.improve
+    return numba_search.improve

@@ -216,13 +216,13 @@ def test_mixtures_bracket_the_linear_program(seed):
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("local", [False, True])
 def test_the_compiled_search_pass_agrees_with_torch(seed, local):
-    compiled_search = pytest.importorskip("orl_torch.metrics.compiled_search")
+    numba_search = pytest.importorskip("orl_torch.metrics.numba_search")
     rng = np.random.default_rng(seed)
     sizes = dict(zip(("states", "actions", "horizon"), rng.integers(2, 8, 3).tolist(), strict=True))
     pair = Comparison(*cases.true_and_fitted(seed, **sizes))
     *weights, slack = torch.from_numpy(rng.standard_normal((3, 11, pair.horizon, pair.states)))
     floor = orl.plan(pair.fitted).v[:-1] - slack.abs() / 4 if local else None
-    policy, errors = compiled_search.improve(pair, weights, floor)
+    policy, errors = numba_search.improve(pair, weights, floor)
     their_policy, their_errors = policy_search.improve(pair, weights, floor)
     for mdp in (pair.fitted, pair.true):  # equally good mixtures may differ
         found, expected = (orl.evaluate(mdp, x).v for x in (policy, their_policy))

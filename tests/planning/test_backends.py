@@ -14,14 +14,14 @@ from torch.utils.checkpoint import checkpoint
 import orl_torch as orl
 from orl_torch.kernels.axes import at_step
 from orl_torch.planning import pieces
-from orl_torch.planning.backends import Backend, choice, choose, settling, sizes
+from orl_torch.planning.backends import Request, choice, choose, numba, settling, sizes
 from orl_torch.planning.backups import Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
 import cases
 
-factors = pytest.importorskip("orl_torch.planning.backends.compiled.factors")
-jit = pytest.importorskip("orl_torch.planning.backends.compiled.jit")
+factors = pytest.importorskip("orl_torch.planning.backends.numba.factors")
+jit = pytest.importorskip("orl_torch.planning.backends.numba.jit")
 
 
 def assert_agree(found, expected, relative=1e-12):
@@ -128,7 +128,7 @@ def threads(request):
 @pytest.mark.parametrize("kind", ["dense", None])
 def test_the_back_ends_for_large_kernels_agree(seed, kind, threads, compiled, monkeypatch):
     """With the limits at zero, small problems take the paths of large ones."""
-    for module, name in [(sizes, "SMALL_STEP"), (choice, "SMALL_STEP"), (factors, "PANELLED")]:
+    for module, name in [(sizes, "SMALL_STEP"), (factors, "PANELLED")]:
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(settling, "WORK_BETWEEN_TESTS", 0)
     monkeypatch.setattr(jit, "THREAD_WORK", 1)
@@ -169,7 +169,7 @@ def test_a_subclass_keeps_its_own_products(compiled):
 
     mdp = orl.envs.random_mdp().mdp
     halved = orl.MDP(Halved(mdp.kernel.table), mdp.rewards, mdp.horizon)
-    assert choose(mdp, ()) is Backend.COMPILED
+    assert choose(Request("values", mdp, ())) is choice.NUMBA
     assert_agree(orl.plan(halved).v, orl.plan(mdp.with_discount(0.5)).v)
 
 
@@ -263,6 +263,6 @@ def test_a_damaged_cache_is_passed_over(tmp_path, monkeypatch):
 
 def test_plans_go_on_without_numba(compiled, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba.core", None)
-    monkeypatch.setattr(choice, "_has_numba", choice._has_numba.__wrapped__)
+    monkeypatch.setattr(numba, "_has_numba", numba._has_numba.__wrapped__)
     with pytest.warns(UserWarning, match="without the compiled loops"):
         check_all(*random_problem(0))

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import orl_torch as orl
-from orl_torch.planning.backends import Backend, choose, settling
+from orl_torch.planning.backends import numba, settling
+from orl_torch.planning.backups import Greedy
 
 import cases
 from oracles import Table, numpy
@@ -73,13 +74,13 @@ def test_an_eliminated_action_may_come_back():
     table[:, :, 0], rewards[:, 0] = 1, 0.5
     table[0, 5], table[199], rewards[199, 0] = np.eye(500)[199], np.eye(500)[199], 0.52
     mdp = orl.MDP(table, rewards, 60)
-    assert choose(mdp, (), hard=True) is Backend.ELIMINATION
+    assert numba.eliminates(Greedy(mdp))
     assert orl.plan(mdp).policy[0, 0, 5] == 1
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=1e-13)
 
 
 def test_a_sticky_plan_reads_few_rows(monkeypatch):
-    elimination = pytest.importorskip("orl_torch.planning.backends.compiled.elimination")
+    elimination = pytest.importorskip("orl_torch.planning.backends.numba.elimination")
     rng = np.random.default_rng(0)
     table = 0.03 * cases.simplex(rng, 400, 8, 400) + 0.97 * torch.eye(400).double().unsqueeze(1)
     mdp, shares, loop = orl.MDP(table, rng.random((400, 8)), 20), [], elimination.loop

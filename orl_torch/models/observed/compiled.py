@@ -5,7 +5,7 @@ The last axis holds one regression for each of `lanes`: a tuple, so that its len
 
 from typing import Any
 
-from orl_torch.planning.backends.compiled.jit import loop
+from orl_torch.planning.backends.numba.jit import loop
 
 __all__ = ["add_up", "boost", "descend", "loop"]
 

@@ -2,52 +2,43 @@
 
 from torch import Tensor
 
-from orl_torch.kernels.axes import at_step, common_lead
+from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
-from orl_torch.planning.backends.choice import Backend, backend, choose, repeatable
-from orl_torch.planning.backends.settling import Stepwise
-from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed, Greedy, Soft
-from orl_torch.planning.sweeps import backward_sweep, forward_sweep
+from orl_torch.planning.backends.base import Backend, Request
+from orl_torch.planning.backends.choice import backend, choose, repeatable
+from orl_torch.planning.backups import Backup, Fixed
 
-__all__ = ["Backend", "backend", "backward", "choose", "forward", "policy", "repeatable"]
+__all__ = [
+    "Backend",
+    "Request",
+    "backend",
+    "backward",
+    "choose",
+    "forward",
+    "policy",
+    "repeatable",
+]
 
 
 def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor | None]:
-    """`backward_sweep`, and `for_gradient` the policy too, where it comes at little cost."""
-    given = [backup.given] if isinstance(backup, Fixed) else []
-    hard = isinstance(backup, Greedy)
-    chosen = choose(backup.mdp, backup.lead[:-1], *given, hard=hard, counts=True)
-    if chosen is Backend.REFERENCE:
-        return backward_sweep(backup), None
-    if chosen is Backend.TORCH:
-        return Stepwise(backup).run(), None
-    import orl_torch.planning.backends.compiled as compiled  # only now: Numba is slow to import
-
-    if chosen is Backend.ELIMINATION:
-        return compiled.Elimination(backup).run(), None
-    if chosen is Backend.LONE:
-        return compiled.Lone(backup).run(), None
-    if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
-        return compiled.with_policy(backup)
-    return compiled.Backward(backup).run(), None
+    """`Backend.backward`, on the back end that suits it."""
+    given = (backup.given,) if isinstance(backup, Fixed) else ()
+    request = Request("values", backup.mdp, backup.lead[:-1], backup, given)
+    return choose(request, counts=True).backward(backup, for_gradient)
 
 
 def policy(backup: Backup, v: Tensor) -> Tensor | None:
-    """A plan's policy [..., H, S, A] from its values, if a compiled loop is faster than torch."""
-    if isinstance(backup, Fixed) or choose(backup.mdp, backup.lead[:-1], v) is not Backend.COMPILED:
+    """`Backend.policy`, on the back end that suits it."""
+    if isinstance(backup, Fixed):
         return None
-    import orl_torch.planning.backends.compiled as compiled
-
-    return compiled.with_policy(backup, v)[1]
+    request = Request("policy", backup.mdp, backup.lead[:-1], backup, (v,))
+    return choose(request).policy(backup, v)
 
 
 def forward(
     mdp: MDP, policy: Tensor, inflow: Tensor, discount: float, steps: int, counts: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`forward_sweep` under a `policy` that is a table [..., T, S, A]."""
+    """`Backend.forward`, on the back end that suits it. `counts` is as in `choose`."""
     batch = common_lead(inflow.shape[:-2], policy.shape[:-3], mdp.kernel.shape[:-4])
-    if choose(mdp, batch, policy, inflow, counts=counts) is not Backend.COMPILED:
-        return forward_sweep(mdp, lambda step: at_step(policy, step), inflow, discount, steps)
-    import orl_torch.planning.backends.compiled as compiled
-
-    return compiled.forward(mdp, policy, inflow, discount, steps)
+    request = Request("visits", mdp, batch, inputs=(policy, inflow))
+    return choose(request, counts).forward(mdp, policy, inflow, discount, steps)

@@ -1,27 +1,24 @@
 """The one place that decides which back end runs a sweep."""
 
-import math
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import Enum, auto
-from functools import cache
-
-import torch
-from torch import Tensor
 
 from orl_torch.checks import check_choice
-from orl_torch.mdp import MDP
-from orl_torch.planning.backends.sizes import (
-    SMALL_STEP,
-    built_in,
-    group_width,
-    is_large_table,
-    row_length,
-    step_work,
-)
+from orl_torch.planning.backends.base import Backend, Request
+from orl_torch.planning.backends.numba import Numba
+from orl_torch.planning.backends.sizes import step_work
+from orl_torch.planning.backends.torch import Reference, Torch
 from orl_torch.tracing import readable, traced
+
+REFERENCE, TORCH, NUMBA = Reference(), Torch(), Numba()
+
+ORDERS: dict[str, tuple[Backend, ...]] = {
+    "auto": (NUMBA, TORCH),
+    "compiled": (NUMBA, TORCH),
+    "reference": (),
+}
+"""The back ends that each name tries in turn, before the reference."""
 
 STEP_OVERHEAD = 2e5
 """What torch's calls cost a step, in multiply-adds: about 70 microseconds."""
@@ -31,17 +28,6 @@ FREE_SWEEPS, FREE_WORK = 2, 1e8
 
 LONG_SWEEP = 1e10
 """A sweep that would take torch seconds may wait for the compiler, even as the first."""
-
-
-class Backend(Enum):
-    """All but the first may finish early. The last two give only a hard plan's values."""
-
-    REFERENCE = auto()
-    TORCH = auto()  # the reference's backups
-    COMPILED = auto()
-    LONE = auto()  # compiled, for a small kernel that no batch shares
-    ELIMINATION = auto()  # for a large dense one
-
 
 _wanted = ContextVar("backend", default="auto")
 
@@ -54,7 +40,7 @@ def backend(name: str) -> Iterator[None]:
     from the first sweep on, so that results do not depend, even by rounding, on what ran before.
     "auto" is the default, and does so only once the process has shown that it has work for them.
     """
-    check_choice("backend", name, ("auto", "compiled", "reference"))
+    check_choice("backend", name, list(ORDERS))
     token = _wanted.set(name)
     try:
         yield
@@ -83,57 +69,19 @@ class _Patience:
 _patience = _Patience()
 
 
-def choose(
-    mdp: MDP, batch: Sequence[int], *inputs: Tensor, hard: bool = False, counts: bool = False
-) -> Backend:
-    """The back end for a sweep through `mdp` with this `batch` shape and further `inputs`.
+def choose(request: Request, counts: bool = False) -> Backend:
+    """The first back end that supports `request`.
 
-    `hard` says that it is a hard plan's values. `counts` says that a user asked for it, and
-    that it is not the gradient or the policy of an earlier one.
+    `counts` says that a user asked for it, and that it is not the gradient or the policy of an
+    earlier sweep.
     """
-    tensors = (*mdp.kernel.tensors, mdp.rewards, mdp.allowed, mdp.terminal, *inputs)
-    if _wanted.get() == "reference" or traced() or not all(map(readable, tensors)):
-        return Backend.REFERENCE
-    work, members = step_work(mdp.kernel), math.prod(batch)
-    if counts:
-        _patience.note(mdp.horizon * (STEP_OVERHEAD + members * work))
-    waits = _wanted.get() == "auto" and not _patience.over
-    if waits or not _compilable(mdp):
-        return Backend.TORCH
-    small = SMALL_STEP if mdp.dtype == torch.float64 else SMALL_STEP // 4  # the loops convert
-    if work > small:
-        return _for_large(mdp, members, hard)
-    lone = hard and group_width(mdp.kernel, members) == 1 and row_length(mdp.kernel)
-    return Backend.LONE if lone else Backend.COMPILED
-
-
-def _compilable(mdp: MDP) -> bool:
-    """The loops check no index, so an MDP whose fields were set to disagree must not reach them."""
-    pairs, steps = mdp.kernel.shape[-3:-1], ((), (1,), (mdp.horizon,))
-    shapes = mdp.kernel.shape[:-1], mdp.rewards.shape, mdp.allowed.shape
-    agree = all(shape[-2:] == pairs and shape[-3:-2] in steps for shape in shapes)
-    return agree and mdp.terminal.shape == pairs[:1] and built_in(mdp.kernel) and _has_numba()
-
-
-@cache
-def _has_numba() -> bool:
-    try:
-        from numba.core import config
-    except ImportError as error:  # as when NumPy is newer than it knows
-        warnings.warn(f"planning without the compiled loops: {error}", stacklevel=1)
-        return False
-    return not vars(config)["DISABLE_JIT"]
-
-
-def _for_large(mdp: MDP, members: int, hard: bool) -> Backend:
-    """torch shares one product among its threads; the compiled loops need a group for each."""
-    kernel, width = mdp.kernel, group_width(mdp.kernel, members)
-    if mdp.dtype != torch.float64:
-        return Backend.TORCH  # a converted copy would be large
-    alike = kernel.shape[:-3] + mdp.rewards.shape[-3:-2] + mdp.allowed.shape[-3:-2]
-    if is_large_table(kernel) and hard and mdp.actions > 2 and math.prod(alike) == 1:
-        return Backend.ELIMINATION
-    if is_large_table(kernel) and width == 8:
-        return Backend.TORCH
-    busy = math.ceil(members / width) >= torch.get_num_threads()
-    return Backend.COMPILED if busy else Backend.TORCH
+    name, mdp = _wanted.get(), request.mdp
+    if name == "reference" or traced():
+        return REFERENCE
+    if counts and not _patience.over and all(map(readable, request.tensors)):
+        _patience.note(mdp.horizon * (STEP_OVERHEAD + request.members * step_work(mdp.kernel)))
+    waits = name == "auto" and not _patience.over
+    for candidate in ORDERS[name]:
+        if not (waits and candidate is NUMBA) and candidate.supports(request):
+            return candidate
+    return REFERENCE

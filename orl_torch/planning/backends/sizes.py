@@ -10,6 +10,7 @@ from orl_torch.kernels import (
     SparseKernel,
     SumKernel,
 )
+from orl_torch.mdp import MDP
 
 SMALL_STEP = 2**20
 """Up to this work a step, one compiled thread beats torch on all of its threads."""
@@ -55,6 +56,12 @@ def row_length(kernel: Kernel) -> int:
         even = kernel.matrix.longest * kernel.shape[:-1].numel() <= 4 * len(kernel.keys)
         length = kernel.matrix.longest * even
     return length if kernel.steps == 1 and length * kernel.shape[-3:-1].numel() <= PANELLED else 0
+
+
+def is_small(mdp: MDP) -> bool:
+    """Whether one compiled thread suits a step. The loops convert other dtypes than float64."""
+    limit = SMALL_STEP if mdp.dtype == torch.float64 else SMALL_STEP // 4
+    return step_work(mdp.kernel) <= limit
 
 
 def is_large_table(kernel: Kernel) -> bool:

@@ -3,13 +3,13 @@
 from math import inf
 from typing import Any
 
-from orl_torch.planning.backends.compiled.batches import Table
-from orl_torch.planning.backends.compiled.factors import Factors
-from orl_torch.planning.backends.compiled.jit import helper
-from orl_torch.planning.backends.compiled.lanes import where
-from orl_torch.planning.backends.compiled.memory import aligned, apart, filled, packed
-from orl_torch.planning.backends.compiled.products import ONE, expect, lay_out, push
-from orl_torch.planning.backends.compiled.rules import best, first_best, magnitudes, mean, soften
+from orl_torch.planning.backends.numba.batches import Table
+from orl_torch.planning.backends.numba.factors import Factors
+from orl_torch.planning.backends.numba.jit import helper
+from orl_torch.planning.backends.numba.lanes import where
+from orl_torch.planning.backends.numba.memory import aligned, apart, filled, packed
+from orl_torch.planning.backends.numba.products import ONE, expect, lay_out, push
+from orl_torch.planning.backends.numba.rules import best, first_best, magnitudes, mean, soften
 
 GREEDY, SOFT, FIXED = range(3)
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy import int64
 
-from orl_torch.planning.backends.compiled.factors import DENSE, SPARSE, Factors
-from orl_torch.planning.backends.compiled.jit import helper
-from orl_torch.planning.backends.compiled.lanes import anywhere, total
-from orl_torch.planning.backends.compiled.memory import filled, indices, packed, partial
+from orl_torch.planning.backends.numba.factors import DENSE, SPARSE, Factors
+from orl_torch.planning.backends.numba.jit import helper
+from orl_torch.planning.backends.numba.lanes import anywhere, total
+from orl_torch.planning.backends.numba.memory import filled, indices, packed, partial
 
 ONE, EIGHT = (0,), (0,) * 8
 

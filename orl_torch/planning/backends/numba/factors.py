@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.kernels import DenseKernel, Kernel, LowRankKernel, ScaledKernel, SparseKernel
-from orl_torch.planning.backends.compiled.batches import Batch, unexpanded
+from orl_torch.planning.backends.numba.batches import Batch, unexpanded
 from orl_torch.planning.backends.sizes import PANELLED
 
 DENSE, SPARSE, PICKED = range(3)

@@ -7,14 +7,14 @@ actions is then as wide as the product. Sparse rows are padded to one length.
 from math import inf, nan
 from typing import Any
 
-from orl_torch.planning.backends.compiled.batches import Table, grouped
-from orl_torch.planning.backends.compiled.factors import DENSE, Factoring, Factors, padded
-from orl_torch.planning.backends.compiled.jit import helper
-from orl_torch.planning.backends.compiled.lanes import where
-from orl_torch.planning.backends.compiled.loops import at
-from orl_torch.planning.backends.compiled.memory import aligned, filled, gathered, indices, packed
-from orl_torch.planning.backends.compiled.products import EIGHT, ONE, multiply
-from orl_torch.planning.backends.compiled.sweeps import barred, values
+from orl_torch.planning.backends.numba.batches import Table, grouped
+from orl_torch.planning.backends.numba.factors import DENSE, Factoring, Factors, padded
+from orl_torch.planning.backends.numba.jit import helper
+from orl_torch.planning.backends.numba.lanes import where
+from orl_torch.planning.backends.numba.loops import at
+from orl_torch.planning.backends.numba.memory import aligned, filled, gathered, indices, packed
+from orl_torch.planning.backends.numba.products import EIGHT, ONE, multiply
+from orl_torch.planning.backends.numba.sweeps import barred, values
 from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import row_length
 from orl_torch.planning.backups import Backup

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.kernels import Kernel
-from orl_torch.planning.backends.compiled.jit import in_threads, loop
+from orl_torch.planning.backends.numba.jit import in_threads, loop
 from orl_torch.planning.backends.sizes import group_width
 
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from orl_torch.planning.backends.compiled.batches import floats
-from orl_torch.planning.backends.compiled.factors import padded
-from orl_torch.planning.backends.compiled.jit import in_threads, loop
-from orl_torch.planning.backends.compiled.lanes import anywhere, total, where
-from orl_torch.planning.backends.compiled.memory import packed, partial
-from orl_torch.planning.backends.compiled.products import EIGHT, ONE, dot
+from orl_torch.planning.backends.numba.batches import floats
+from orl_torch.planning.backends.numba.factors import padded
+from orl_torch.planning.backends.numba.jit import in_threads, loop
+from orl_torch.planning.backends.numba.lanes import anywhere, total, where
+from orl_torch.planning.backends.numba.memory import packed, partial
+from orl_torch.planning.backends.numba.products import EIGHT, ONE, dot
 from orl_torch.planning.backends.settling import Stepwise
 from orl_torch.planning.backups import Backup
 

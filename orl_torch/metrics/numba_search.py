@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from orl_torch.metrics.comparison import Comparison
-from orl_torch.planning.backends.compiled.batches import Batch, Table
-from orl_torch.planning.backends.compiled.factors import Factoring, Factors
-from orl_torch.planning.backends.compiled.jit import helper
-from orl_torch.planning.backends.compiled.lanes import where
-from orl_torch.planning.backends.compiled.loops import at
-from orl_torch.planning.backends.compiled.memory import aligned, filled, packed
-from orl_torch.planning.backends.compiled.products import ONE, expect
+from orl_torch.planning.backends.numba.batches import Batch, Table
+from orl_torch.planning.backends.numba.factors import Factoring, Factors
+from orl_torch.planning.backends.numba.jit import helper
+from orl_torch.planning.backends.numba.lanes import where
+from orl_torch.planning.backends.numba.loops import at
+from orl_torch.planning.backends.numba.memory import aligned, filled, packed
+from orl_torch.planning.backends.numba.products import ONE, expect
 from orl_torch.planning.backends.sizes import step_work
 
 

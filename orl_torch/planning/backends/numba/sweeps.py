@@ -7,9 +7,9 @@ from torch import Tensor
 
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
-from orl_torch.planning.backends.compiled import loops
-from orl_torch.planning.backends.compiled.batches import Batch, Table, grouped
-from orl_torch.planning.backends.compiled.factors import Factoring
+from orl_torch.planning.backends.numba import loops
+from orl_torch.planning.backends.numba.batches import Batch, Table, grouped
+from orl_torch.planning.backends.numba.factors import Factoring
 from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backups import Backup, Fixed, Soft, tie_width

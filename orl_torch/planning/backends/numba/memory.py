@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from orl_torch.planning.backends.compiled.lanes import (
+from orl_torch.planning.backends.numba.lanes import (
     DOUBLE,
     INT,
     Lanes,

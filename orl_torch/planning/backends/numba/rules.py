@@ -3,8 +3,8 @@
 from math import inf, nan
 from typing import Any
 
-from orl_torch.planning.backends.compiled.jit import helper
-from orl_torch.planning.backends.compiled.lanes import (
+from orl_torch.planning.backends.numba.jit import helper
+from orl_torch.planning.backends.numba.lanes import (
     anywhere,
     fabs,
     log,
@@ -12,8 +12,8 @@ from orl_torch.planning.backends.compiled.lanes import (
     rint,
     where,
 )
-from orl_torch.planning.backends.compiled.memory import filled, packed
-from orl_torch.planning.backends.compiled.products import EIGHT
+from orl_torch.planning.backends.numba.memory import filled, packed
+from orl_torch.planning.backends.numba.products import EIGHT
 
 _LOG2_E = 1.4426950408889634
 _LOG_2, _LOG_2_REST = 0.693359375, -2.1219444005469057e-4

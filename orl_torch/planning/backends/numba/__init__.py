@@ -1,0 +1,92 @@
+"""The sweeps as Numba loops over all steps, for CPU tensors.
+
+Numba is slow to import, so the modules that need it are imported only when a sweep runs.
+"""
+
+import math
+import warnings
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from orl_torch.mdp import MDP
+from orl_torch.planning.backends.base import Request
+from orl_torch.planning.backends.sizes import (
+    group_width,
+    is_large_table,
+    is_small,
+    row_length,
+)
+from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Greedy, Soft
+from orl_torch.tracing import readable
+
+
+class Numba:
+    """Takes small steps, and the large ones where it can beat torch's threads."""
+
+    def supports(self, request: Request) -> bool:
+        if not (all(map(readable, request.tensors)) and request.compilable and _has_numba()):
+            return False
+        mdp, backup = request.mdp, request.backup
+        if is_small(mdp):
+            return True
+        if mdp.dtype != torch.float64:
+            return False  # a converted copy would be large
+        if request.result == "values" and backup is not None and eliminates(backup):
+            return True
+        # torch shares one product among its threads; the loops need a group for each.
+        width = group_width(mdp.kernel, request.members)
+        if is_large_table(mdp.kernel) and width == 8:
+            return False
+        return math.ceil(request.members / width) >= torch.get_num_threads()
+
+    def backward(self, backup: Backup, for_gradient: bool) -> tuple[Tensor, Tensor | None]:
+        from orl_torch.planning.backends.numba import elimination, lone, sweeps
+
+        if eliminates(backup):
+            return elimination.Elimination(backup).run(), None
+        if _is_lone(backup):
+            return lone.Lone(backup).run(), None
+        if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
+            return sweeps.with_policy(backup)
+        return sweeps.Backward(backup).run(), None
+
+    def policy(self, backup: Backup, v: Tensor) -> Tensor | None:
+        from orl_torch.planning.backends.numba import sweeps
+
+        return sweeps.with_policy(backup, v)[1]
+
+    def forward(
+        self, mdp: MDP, policy: Tensor, inflow: Tensor, discount: float, steps: int
+    ) -> tuple[Tensor, Tensor]:
+        from orl_torch.planning.backends.numba import sweeps
+
+        return sweeps.forward(mdp, policy, inflow, discount, steps)
+
+
+def eliminates(backup: Backup) -> bool:
+    """Whether this is a hard, stationary plan in one large dense kernel."""
+    mdp = backup.mdp
+    if not (isinstance(backup, Greedy) and is_large_table(mdp.kernel) and mdp.actions > 2):
+        return False
+    varying = mdp.kernel.shape[:-3] + mdp.rewards.shape[-3:-2] + mdp.allowed.shape[-3:-2]
+    return math.prod(varying) == 1
+
+
+def _is_lone(backup: Backup) -> bool:
+    """Whether this is a hard plan in a small stationary kernel that no batch shares."""
+    kernel = backup.mdp.kernel
+    if not isinstance(backup, Greedy) or group_width(kernel, math.prod(backup.lead[:-1])) > 1:
+        return False
+    return is_small(backup.mdp) and row_length(kernel) > 0
+
+
+@cache
+def _has_numba() -> bool:
+    try:
+        from numba.core import config
+    except ImportError as error:  # as when NumPy is newer than it knows
+        warnings.warn(f"planning without the compiled loops: {error}", stacklevel=1)
+        return False
+    return not vars(config)["DISABLE_JIT"]
