@@ -58,10 +58,12 @@ class DenseKernel(Kernel):
         return self.table
 
     def at(self, step: int) -> Kernel:
-        return self if self.steps == 1 else DenseKernel(at_step(self.table, step, trailing=3))
+        if self.steps == 1:
+            return self
+        return self._like(DenseKernel(at_step(self.table, step, trailing=3)))
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
-        return DenseKernel(convert(self.table))
+        return self._like(DenseKernel(convert(self.table)))
 
     def mass(self) -> Tensor:
         return self.table.sum(-1)  # rounds less than a product with ones, which float32 needs

@@ -65,10 +65,11 @@ class LowRankKernel(Kernel):
     def at(self, step: int) -> Kernel:
         if self.steps == 1:
             return self
-        return LowRankKernel(at_step(self.weights, step, trailing=3), at_step(self.basis, step))
+        weights = at_step(self.weights, step, trailing=3)
+        return self._like(LowRankKernel(weights, at_step(self.basis, step)))
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
-        return LowRankKernel(convert(self.weights), convert(self.basis))
+        return self._like(LowRankKernel(convert(self.weights), convert(self.basis)))
 
     def sampler(self) -> Sampler:
         component = DenseCategorical(self.weights * self.basis.sum(-1).flatten())

@@ -31,6 +31,10 @@ class ScaledKernel(Kernel):
     def tensors(self) -> tuple[Tensor, ...]:
         return self.weights, *self.rows.tensors
 
+    @property
+    def has_pullback(self) -> bool:
+        return super().has_pullback and self.rows.has_pullback
+
     def prepare(self) -> None:
         self.rows.prepare()
 
@@ -58,10 +62,10 @@ class ScaledKernel(Kernel):
     def at(self, step: int) -> Kernel:
         if self.steps == 1:
             return self
-        return ScaledKernel(at_step(self.weights, step), self.rows.at(step))
+        return self._like(ScaledKernel(at_step(self.weights, step), self.rows.at(step)))
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
-        return ScaledKernel(convert(self.weights), self.rows.map(convert))
+        return self._like(ScaledKernel(convert(self.weights), self.rows.map(convert)))
 
     def sampler(self) -> Sampler:
         successor, sharing = self.rows.sampler(), self.actions // self.rows.actions

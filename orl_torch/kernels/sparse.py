@@ -155,11 +155,12 @@ class SparseKernel(Kernel):
         shape = (*self.shape[:-4], 1, *self.shape[-3:])
         with torch.enable_grad():  # the cache outlives the caller's grad mode
             values = self.values[order].split_with_sizes(sizes)
-            return [SparseKernel(*part, shape) for part in zip(keys, values, strict=True)]
+            parts = zip(keys, values, strict=True)
+            return [self._like(SparseKernel(*part, shape)) for part in parts]
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
         values = convert(self.values)
-        return SparseKernel(self.keys.to(values.device), values, self.shape)
+        return self._like(SparseKernel(self.keys.to(values.device), values, self.shape))
 
     def sampler(self) -> Sampler:
         firsts = torch.arange(self.states * self.actions + 1, device=self.device) * self.states

@@ -29,6 +29,10 @@ class SumKernel(Kernel):
     def tensors(self) -> tuple[Tensor, ...]:
         return tuple(tensor for term in self.terms for tensor in term.tensors)
 
+    @property
+    def has_pullback(self) -> bool:
+        return super().has_pullback and all(term.has_pullback for term in self.terms)
+
     def _total(self, part: Callable[[Kernel], Tensor]) -> Tensor:
         return reduce(torch.add, map(part, self.terms))
 
@@ -57,10 +61,12 @@ class SumKernel(Kernel):
         return self._total(lambda term: term.mass())
 
     def at(self, step: int) -> Kernel:
-        return self if self.steps == 1 else SumKernel(*(term.at(step) for term in self.terms))
+        if self.steps == 1:
+            return self
+        return self._like(SumKernel(*(term.at(step) for term in self.terms)))
 
     def map(self, convert: Callable[[Tensor], Tensor]) -> Kernel:
-        return SumKernel(*(term.map(convert) for term in self.terms))
+        return self._like(SumKernel(*(term.map(convert) for term in self.terms)))
 
     def sampler(self) -> Sampler:
         choose = DenseCategorical(torch.stack([term.mass().flatten() for term in self.terms], -1))

@@ -6,7 +6,8 @@ is one forward sweep, giving visits d, and then
     dV/dr_h = d_h        dV/dpi_h = mass_h * Q_h        dV/dP = discount * sum_h d_h (x) V_{h+1}
 
 with the last as a single product. The adjoints use differentiable operations only, so higher
-derivatives are right too. `torch.func` differentiates the reference sweeps themselves.
+derivatives are right too. `torch.func` differentiates the reference sweeps themselves, and so does
+autograd where a subclass has changed the equations.
 """
 
 from typing import Any
@@ -17,7 +18,7 @@ from torch import Tensor
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.planning import backends
-from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Fixed
+from orl_torch.planning.backups import BUILT_IN_BACKUPS, NUMBERS_AT_ONCE, Backup, Fixed
 from orl_torch.planning.pieces import in_pieces
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import traced
@@ -25,7 +26,7 @@ from orl_torch.tracing import traced
 
 def values(backup: Backup) -> Tensor:
     """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy."""
-    if traced():
+    if traced() or type(backup) not in BUILT_IN_BACKUPS or not backup.mdp.kernel.has_pullback:
         return backward_sweep(backup)
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in _inputs(backup)):
         return in_pieces(_differentiable, backup, backup.numbers)
@@ -48,7 +49,7 @@ def _differentiable(backup: Backup) -> Tensor:
 
 def visits(mdp: MDP, policy: Tensor) -> Tensor:
     """The undiscounted occupancy, differentiable in the start, the policy and the kernel."""
-    if traced():
+    if traced() or not mdp.kernel.has_pullback:
         return _follow(mdp, policy, mdp.initial.unsqueeze(-2), 1.0, mdp.horizon)[1]
     result: Tensor = _Visits.apply(mdp, mdp.initial, policy, *mdp.kernel.tensors)  # type: ignore[no-untyped-call]
     return result

@@ -146,3 +146,7 @@ class Fixed(Backup):
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         return at_step(self.given, step)
+
+
+BUILT_IN_BACKUPS = (Greedy, Soft, Fixed)
+"""The adjoints and the back ends know exactly these. A subclass may have another equation."""

@@ -68,7 +68,7 @@ class Solution:
     def policy(self) -> Tensor:
         """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
         later, backup = self._v[..., 1:, :], self._backup
-        constant = isinstance(backup, Greedy) or not self.v.requires_grad
+        constant = type(backup) is Greedy or not self.v.requires_grad
         policy = backends.policy(backup, self._swept) if constant else None
         return (backup.policy(later, None) if policy is None else policy).expand(*later.shape, -1)
 

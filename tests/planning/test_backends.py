@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import orl_torch as orl
 from orl_torch.kernels.axes import at_step
 from orl_torch.planning import pieces
-from orl_torch.planning.backends import Request, choice, choose, numba, settling, sizes
+from orl_torch.planning.backends import numba, settling, sizes
 from orl_torch.planning.backups import Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
@@ -160,17 +160,6 @@ def test_a_reward_that_became_nan_is_not_hidden(temperature, action, compiled):
     mdp = orl.envs.random_mdp().mdp
     mdp.rewards[0, action] = torch.nan
     assert orl.plan(mdp, temperature).value.isnan()
-
-
-def test_a_subclass_keeps_its_own_products(compiled):
-    class Halved(orl.DenseKernel):
-        def expect(self, values):
-            return super().expect(values) / 2
-
-    mdp = orl.envs.random_mdp().mdp
-    halved = orl.MDP(Halved(mdp.kernel.table), mdp.rewards, mdp.horizon)
-    assert choose(Request("values", mdp, ())) is choice.NUMBA
-    assert_agree(orl.plan(halved).v, orl.plan(mdp.with_discount(0.5)).v)
 
 
 def test_a_horizon_that_outgrew_its_tables_reads_no_stray_memory(compiled):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.sizes import built_in
-from orl_torch.planning.backups import Backup
+from orl_torch.planning.backups import BUILT_IN_BACKUPS, Backup
 
 
 class Request(NamedTuple):
@@ -35,6 +35,12 @@ class Request(NamedTuple):
         return *mdp.kernel.tensors, mdp.rewards, mdp.allowed, mdp.terminal, *self.inputs
 
     @property
+    def built_in(self) -> bool:
+        """Whether the kernel and the backup are exactly ours, so that their equations are known."""
+        known = self.backup is None or type(self.backup) in BUILT_IN_BACKUPS
+        return known and built_in(self.mdp.kernel)
+
+    @property
     def compilable(self) -> bool:
         """Compiled code checks no index, so fields that were set to disagree must not reach it."""
         mdp = self.mdp
@@ -42,7 +48,7 @@ class Request(NamedTuple):
         steps = (), (1,), (mdp.horizon,)
         shapes = mdp.kernel.shape[:-1], mdp.rewards.shape, mdp.allowed.shape
         agree = all(shape[-2:] == pairs and shape[-3:-2] in steps for shape in shapes)
-        return agree and mdp.terminal.shape == pairs[:1] and built_in(mdp.kernel)
+        return agree and mdp.terminal.shape == pairs[:1] and self.built_in
 
 
 class Backend(Protocol):

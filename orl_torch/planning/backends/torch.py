@@ -33,7 +33,7 @@ class Torch(Reference):
     """The same backups on a CPU, where a sweep whose values have settled can finish early."""
 
     def supports(self, request: Request) -> bool:
-        return all(map(readable, request.tensors))
+        return request.built_in and all(map(readable, request.tensors))
 
     def backward(self, backup: Backup, for_gradient: bool) -> tuple[Tensor, Tensor | None]:
         return Stepwise(backup).run(), None
