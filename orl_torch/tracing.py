@@ -20,10 +20,14 @@ def traced() -> bool:
     )
 
 
+def plain(tensor: Tensor) -> bool:
+    """Whether `tensor` is ordinary memory, which code outside torch may read on its device."""
+    return type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
+
+
 def readable(tensor: Tensor) -> bool:
-    """Whether `tensor` is plain CPU memory, which code outside torch may read."""
-    plain = type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
-    return plain and tensor.is_cpu
+    """Whether `tensor` is `plain` CPU memory."""
+    return plain(tensor) and tensor.is_cpu
 
 
 def unwrapped(tensor: Tensor) -> Tensor:

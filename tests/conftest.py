@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import pytest
 import torch
 
 import orl_torch as orl
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 
 def pytest_addoption(parser):
@@ -33,6 +37,52 @@ def device(request):
 def compiled():
     with orl.backend("compiled"):
         yield
+
+
+@pytest.fixture
+def on_triton(monkeypatch):
+    """Plans with Triton, and gives the device for that: a GPU, or the CPU in the interpreter."""
+    if sys.platform != "linux":
+        pytest.skip("Triton is for Linux")
+    if not torch.cuda.is_available():
+        import interpreter  # noqa: F401 - makes it quicker
+    monkeypatch.setattr("orl_torch.planning.backends.triton.fallback._given_up", set())
+    with orl.backend("triton"):
+        yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def launched(on_triton, monkeypatch):
+    """The names of the Triton programs that have been launched."""
+    from orl_torch.planning.backends.triton import launching
+
+    names, launch = [], launching.launch
+
+    def record(program, *arguments, **options):
+        names.append(program.fn.__name__)
+        launch(program, *arguments, **options)
+
+    monkeypatch.setattr(launching, "launch", record)
+    return names
+
+
+@pytest.fixture
+def teams(on_triton, monkeypatch):
+    """Tiles so small that small MDPs need teams. Gives the teams' sizes, in the interpreter."""
+    from orl_torch.planning.backends.triton import factors, launching, operands, sweeps, tiling
+
+    empty = operands.Batch.empty
+    monkeypatch.setattr(operands.Batch, "empty", lambda *x: empty(*x).fill_(torch.nan))
+    monkeypatch.setattr(launching, "processors", lambda device, horizon: 4)
+    monkeypatch.setattr(sweeps, "tiling", tiling.tiling.__wrapped__)
+    monkeypatch.setattr(tiling, "HELD_ALONE", 0)
+    monkeypatch.setattr(operands, "PART_LENGTH", 4)
+    monkeypatch.setattr(factors, "COPIED_FROM", 0)
+    if on_triton.type == "cuda":
+        return None
+    import interpreter
+
+    return interpreter.run_teams_side_by_side(monkeypatch)
 
 
 @pytest.fixture

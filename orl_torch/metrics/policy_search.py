@@ -6,7 +6,7 @@ with a forward pass climbs to a local optimum; many starts run as one batch.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import torch
@@ -17,7 +17,9 @@ from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
 from orl_torch.metrics.comparison import Comparison, action_values
 from orl_torch.metrics.mixtures import best_mixture
 from orl_torch.planning import backends, plan
-from orl_torch.planning.backends.choice import NUMBA
+from orl_torch.planning.backends.numba import Numba
+from orl_torch.planning.backends.triton import Triton
+from orl_torch.planning.backends.triton.fallback import attempt
 
 ROUNDS = 8
 RESTARTS = 4
@@ -107,7 +109,7 @@ class PolicySearch:
             steps = torch.arange(pair.horizon, device=sign.device).clamp(min=1)
             slack = self.eps_opt * steps ** -decay.unsqueeze(-1)
             floor = self.optimal[:-1] - slack.unsqueeze(-1)
-        policy, errors = _fastest(pair, len(sign))(pair, (fitted, true), floor)
+        policy, errors = fastest_improve(pair, (fitted, true), floor)
         errors = errors * pair.first
         largest, which = errors.abs().flatten(1).amax(1).max(0)
         if largest > self.best_error:
@@ -140,11 +142,21 @@ def improve(
     return torch.cat(steps[::-1], 1), (fitted_q - true_q).squeeze(1)
 
 
-def _fastest(pair: Comparison, candidates: int) -> Callable[..., tuple[Tensor, Tensor]]:
-    """`improve`, on the back end that a sweep of as many candidates takes in both models."""
-    requests = (backends.Request("policy", mdp, (candidates,)) for mdp in (pair.fitted, pair.true))
-    if {backends.choose(request) for request in requests} != {NUMBA}:
-        return improve
-    from orl_torch.metrics import numba_search  # Numba is slow to import
+def fastest_improve(
+    pair: Comparison, weights: tuple[Tensor, Tensor], floor: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """`improve`, compiled if as many policies would be in both models."""
+    batch = (len(weights[0]),)
+    requests = (backends.Request("policy", mdp, batch) for mdp in (pair.fitted, pair.true))
+    chosen = {type(backends.choose(request)) for request in requests}
+    # Both compilers are slow to import.
+    if chosen == {Numba}:
+        from orl_torch.metrics import numba_search
 
-    return numba_search.improve
+        return numba_search.improve(pair, weights, floor)
+    if chosen == {Triton}:
+        from orl_torch.metrics import triton_search
+
+        with attempt(pair.true.device):
+            return triton_search.improve(pair, weights, floor)
+    return improve(pair, weights, floor)

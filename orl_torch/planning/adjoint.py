@@ -10,6 +10,8 @@ derivatives are right too. `torch.func` differentiates the reference sweeps them
 autograd where a subclass has changed the equations.
 """
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -55,16 +57,34 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
     return result
 
 
+Gradients = tuple[Tensor | None, ...]
+
+
+def _on_the_same_back_ends(
+    backward: Callable[[Any, Tensor], Gradients],
+) -> Callable[[Any, Tensor], Gradients]:
+    """On a GPU, autograd runs in a thread of its own, which `backend` does not reach."""
+
+    @wraps(backward)
+    def run(ctx: Any, grad: Tensor) -> Gradients:
+        with backends.backend(ctx.backend):
+            return backward(ctx, grad)
+
+    return run
+
+
 class _Values(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, backup: Backup, *inputs: Tensor | None) -> Tensor:
         # Not among the saved tensors: checkpointing needs those to be alike on every back end.
         ctx.backup, (v, ctx.policy) = backup, backends.backward(backup, for_gradient=True)
+        ctx.backend = backends.wanted()
         ctx.save_for_backward(v, *inputs)  # so that autograd notices changes in place
         return v
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    @_on_the_same_back_ends
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
         backup, mdp, policy, v = ctx.backup, ctx.backup.mdp, ctx.policy, ctx.saved_tensors[0]
         later, wants_rewards = v[..., 1:, :], ctx.needs_input_grad[1]
         per_step = any(ctx.needs_input_grad[3:]) or mdp.rewards.shape[-3:-2].numel() > 1
@@ -84,11 +104,13 @@ class _Visits(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, mdp: MDP, initial: Tensor, policy: Tensor, *kernel: Tensor) -> Tensor:
         ctx.mdp = mdp
+        ctx.backend = backends.wanted()
         ctx.save_for_backward(initial, policy, *kernel)
         return backends.forward(mdp, policy, initial.unsqueeze(-2), 1.0, mdp.horizon, True)[1]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    @_on_the_same_back_ends
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
         # <grad, occupancy> is the policy's undiscounted value when `grad` is the reward.
         mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
@@ -116,10 +138,11 @@ def _follow(
 
 def _policy_and_kernel_grads(
     ctx: Any, backup: Backup, mass: Tensor, pairs: Tensor, later: Tensor
-) -> tuple[Tensor | None, ...]:
+) -> Gradients:
     """Gradients for the inputs from the third on. Autograd sums away the broadcast axes."""
     mdp, (wants_policy, *wants_kernel) = backup.mdp, ctx.needs_input_grad[2:]
     policy = mass.unsqueeze(-1) * backup.q(later, None) if wants_policy else None
     if any(wants_kernel):
-        return policy, *mdp.kernel.pullback(pairs, mdp.discount * later)
+        discounted = later if mdp.discount == 1 else mdp.discount * later
+        return policy, *mdp.kernel.pullback(pairs, discounted)
     return policy, *(None for _ in wants_kernel)

@@ -1,4 +1,5 @@
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -213,21 +214,39 @@ def test_mixtures_bracket_the_linear_program(seed):
     assert mix @ score - ROUNDING <= optimum <= mixture_ceiling(*problem) + ROUNDING
 
 
-@pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize("local", [False, True])
-def test_the_compiled_search_pass_agrees_with_torch(seed, local):
-    numba_search = pytest.importorskip("orl_torch.metrics.numba_search")
+def check_search_pass(seed, local, candidates=11, device="cpu"):
     rng = np.random.default_rng(seed)
     sizes = dict(zip(("states", "actions", "horizon"), rng.integers(2, 8, 3).tolist(), strict=True))
-    pair = Comparison(*cases.true_and_fitted(seed, **sizes))
-    *weights, slack = torch.from_numpy(rng.standard_normal((3, 11, pair.horizon, pair.states)))
+    pair = Comparison(*(mdp.to(device) for mdp in cases.true_and_fitted(seed, **sizes)))
+    drawn = rng.standard_normal((3, candidates, pair.horizon, pair.states))
+    *weights, slack = torch.from_numpy(drawn).to(device)
     floor = orl.plan(pair.fitted).v[:-1] - slack.abs() / 4 if local else None
-    policy, errors = numba_search.improve(pair, weights, floor)
+    policy, errors = policy_search.fastest_improve(pair, weights, floor)
     their_policy, their_errors = policy_search.improve(pair, weights, floor)
     for mdp in (pair.fitted, pair.true):  # equally good mixtures may differ
         found, expected = (orl.evaluate(mdp, x).v for x in (policy, their_policy))
         torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
     torch.testing.assert_close(errors, their_errors, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("local", [False, True])
+def test_the_compiled_search_pass_agrees_with_torch(seed, local, compiled, monkeypatch):
+    from orl_torch.metrics import numba_search
+
+    monkeypatch.setattr(numba_search, "improve", spy := Mock(wraps=numba_search.improve))
+    check_search_pass(seed, local)
+    spy.assert_called_once()
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("local", [False, True])
+def test_the_triton_search_pass_agrees_with_torch(seed, local, on_triton, launched, request):
+    if seed % 3 == 0:
+        request.getfixturevalue("teams")
+    check_search_pass(seed, local, 2, on_triton)
+    assert launched.count("_improve") == 1
 
 
 @pytest.mark.parametrize("seed", range(5))

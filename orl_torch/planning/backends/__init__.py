@@ -5,7 +5,7 @@ from torch import Tensor
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.base import Backend, Request
-from orl_torch.planning.backends.choice import backend, choose, repeatable
+from orl_torch.planning.backends.choice import backend, choose, repeatable, wanted
 from orl_torch.planning.backups import Backup, Fixed
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "forward",
     "policy",
     "repeatable",
+    "wanted",
 ]
 
 

@@ -9,13 +9,17 @@ from orl_torch.planning.backends.base import Backend, Request
 from orl_torch.planning.backends.numba import Numba
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backends.torch import Reference, Torch
+from orl_torch.planning.backends.triton import Triton
 from orl_torch.tracing import readable, traced
 
-REFERENCE, TORCH, NUMBA = Reference(), Torch(), Numba()
+REFERENCE = Reference()
+TORCH = Torch()
+NUMBA = Numba()
 
 ORDERS: dict[str, tuple[Backend, ...]] = {
-    "auto": (NUMBA, TORCH),
-    "compiled": (NUMBA, TORCH),
+    "auto": (Triton(), NUMBA, TORCH),
+    "compiled": (Triton(), NUMBA, TORCH),
+    "triton": (Triton(anywhere=True), NUMBA, TORCH),
     "reference": (),
 }
 """The back ends that each name tries in turn, before the reference."""
@@ -36,9 +40,13 @@ _wanted = ContextVar("backend", default="auto")
 def backend(name: str) -> Iterator[None]:
     """Within the block, sweeps use the back ends that `name` says.
 
-    "reference" is the plain torch loop. "compiled" uses the compiled loops wherever they suit,
-    from the first sweep on, so that results do not depend, even by rounding, on what ran before.
-    "auto" is the default, and does so only once the process has shown that it has work for them.
+    - "auto", the default, is "compiled", but loads Numba only once the process has work for it.
+    - "compiled" uses Triton on CUDA and Numba on a CPU wherever they suit, from the first sweep on,
+      so that results do not depend, even by rounding, on what ran before.
+    - "triton" also gives CPU tensors to Triton, which takes them under TRITON_INTERPRET=1.
+    - "reference" is the plain torch loop.
+
+    A gradient is taken on the back ends of the block in which its values were computed.
     """
     check_choice("backend", name, list(ORDERS))
     token = _wanted.set(name)
@@ -48,10 +56,15 @@ def backend(name: str) -> Iterator[None]:
         _wanted.reset(token)
 
 
+def wanted() -> str:
+    """The name that `backend` has set for this thread."""
+    return _wanted.get()
+
+
 @contextmanager
 def repeatable() -> Iterator[None]:
     """For a search, which a change of rounding could send elsewhere: no "auto"."""
-    with backend("reference" if _wanted.get() == "reference" else "compiled"):
+    with backend("compiled" if wanted() == "auto" else wanted()):
         yield
 
 
