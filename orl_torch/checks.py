@@ -60,7 +60,7 @@ def as_indices(name: str, value: Any, lowest: float = 0) -> Tensor:
 
 def any_true(flags: Tensor) -> bool:
     """Whether any entry is true: under `vmap`, in any member of the batch."""
-    return not flags.is_meta and bool(unwrapped(flags.any()).any())
+    return not flags.is_meta and bool(unwrapped(flags).any())
 
 
 def first_true(flags: Tensor) -> list[int] | None:
@@ -93,10 +93,11 @@ def invalid(values: Tensor, signed: bool) -> tuple[Tensor, str]:
 
 
 def all_valid(values: Tensor, signed: bool) -> bool:
-    """Whether nothing is `invalid`, in one pass."""
+    """Whether nothing is `invalid`, in one pass and one synchronisation."""
     if values.is_meta or values.numel() == 0:
         return True
-    low, high = map(float, unwrapped(values.detach()).aminmax())
+    extremes: list[float] = torch.stack(unwrapped(values.detach()).aminmax()).tolist()
+    low, high = extremes
     return high < math.inf and (low > -math.inf if signed else low >= 0)
 
 

@@ -23,7 +23,7 @@ from orl_torch.checks import (
 from orl_torch.kernels import DenseKernel, Kernel, as_kernel
 from orl_torch.kernels.changes import Originals, versions
 from orl_torch.kernels.convert import expected, without_rows
-from orl_torch.mdp_inputs import Inputs, promote
+from orl_torch.mdp_inputs import Inputs, check_policy, promote
 from orl_torch.tracing import eager, traced
 
 
@@ -187,11 +187,7 @@ class MDP:
         given = as_floats("policy", policy).to(self.device)
         self._inputs.check_pairs("policy", given)
         broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
-        check_entries("policy", given)
-        check_sums("policy", given.sum(-1), ~self.terminal)
-        if self.has_mask:
-            masked = ~self.allowed & ~self.terminal.unsqueeze(-1)
-            refuse((given > 0) & masked, "policy", "gives weight to a masked action", given)
+        check_policy(given, self.allowed if self.has_mask else None, self.terminal)
         return given.to(self.dtype)
 
     def __copy__(self) -> "MDP":

@@ -1,13 +1,23 @@
 """An MDP's arguments, each checked against its sizes and put on its device."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, as_flags, as_floats, check_entries, check_sums, refuse
+from orl_torch.checks import (
+    InputError,
+    as_flags,
+    as_floats,
+    check_entries,
+    check_sums,
+    refuse,
+    sum_tolerance,
+)
 from orl_torch.kernels import Kernel, as_kernel
+from orl_torch.tracing import traced
 
 
 class Inputs(NamedTuple):
@@ -83,6 +93,27 @@ class Inputs(NamedTuple):
                 f"{name} must be [..., {self.kernel.states}], not {list(values.shape)}"
             )
         return values
+
+
+def check_policy(policy: Tensor, allowed: Tensor | None, terminal: Tensor) -> None:
+    """Refuse a `policy` [..., S, A] whose rows are no distributions over the `allowed` actions."""
+    if not (traced() or policy.is_meta) and _is_policy(policy.detach(), allowed, terminal):
+        return
+    check_entries("policy", policy)
+    check_sums("policy", policy.sum(-1), ~terminal)
+    if allowed is not None:
+        masked = ~allowed & ~terminal.unsqueeze(-1)
+        refuse((policy > 0) & masked, "policy", "gives weight to a masked action", policy)
+
+
+def _is_policy(policy: Tensor, allowed: Tensor | None, terminal: Tensor) -> bool:
+    """Passes the usual policy with one synchronisation, where finding a fault takes several."""
+    sums = torch.where(terminal, 1, policy.sum(-1))
+    masked = [] if allowed is None else [torch.where(allowed, 0, policy).amax()]
+    extremes = torch.stack([*policy.aminmax(), *sums.aminmax(), *masked]).tolist()
+    low, high, least_sum, most_sum, *on_masked = extremes
+    sums_to_one = max(1 - least_sum, most_sum - 1) <= sum_tolerance(policy.dtype)
+    return low >= 0 and high < math.inf and sums_to_one and not any(on_masked)
 
 
 def promote(kernel: Kernel, rewards: Tensor | None) -> Kernel:

@@ -28,6 +28,21 @@ def accelerator(request):
     return torch.device("cuda")
 
 
+@pytest.fixture
+def simulation(accelerator):
+    """The module that simulates a device, for what only it can show."""
+    if accelerator.type == "cuda":
+        pytest.skip("needs the simulated device")
+    return sys.modules["simulated"]
+
+
+@pytest.fixture
+def simulated_triton(simulation, on_triton, monkeypatch):
+    if on_triton.type == "cuda":
+        pytest.skip("needs Triton's interpreter")
+    simulation.use_triton(monkeypatch)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("accelerator")

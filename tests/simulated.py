@@ -1,10 +1,13 @@
 """A second device that computes on the CPU, and refuses what CUDA refuses.
 
 It shows tensors or generators of two devices in one operation, and NumPy reading device memory.
-It cannot show CUDA's missing operators, its order of summation, or its speed.
+`watch` lists the launches, the synchronisations and the sums that CUDA would take in any order.
+It cannot show CUDA's missing operators, or its speed.
 """
 
 import copy
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import torch
 from lightning.pytorch import Trainer
@@ -14,6 +17,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from orl_torch.experiment.cli import job
 from orl_torch.experiment.training import trainer as training
+from orl_torch.planning.backends import triton as backend
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
@@ -27,6 +31,48 @@ MARK = 2**62 + 12345
 
 COPIES = (aten.copy_, aten._to_copy, aten._copy_from)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+
+FREE = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten._unsafe_view)
+FILL_AND_COPY = (aten.select_backward, aten.slice_backward, aten.constant_pad_nd)
+SIZED_BY_DATA = (aten.nonzero, aten.masked_select, aten.bincount, aten.repeat_interleave)
+READ_BACK = (aten._local_scalar_dense, aten.equal, aten._unique2, aten.unique_consecutive)
+ATOMIC = (aten.scatter_add, aten.scatter_add_, aten.index_add, aten.index_add_, aten.cumsum)
+
+_watchers = []
+
+
+@contextmanager
+def watch():
+    """Gives the names of the operators that a block's work on the device has used, by kind."""
+    _watchers.append(SimpleNamespace(launches=[], synchronisations=[], unordered=[]))
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
+
+
+def note(kind, name):
+    for watcher in _watchers:
+        getattr(watcher, kind).append(str(name))
+
+
+def account(operator, args, kwargs):
+    packet, tensors = operator.overloadpacket, []
+    each(lambda x: torch.is_tensor(x) and tensors.append(x), args)
+    places = {x.device.type for x in tensors if x.ndim or packet in COPIES}
+    places |= {kwargs["device"].type} if packet in COPIES and kwargs.get("device") else set()
+    by_mask = packet is aten.index and any(x.dtype == torch.bool for x in tensors[1:])
+    if packet in SIZED_BY_DATA + READ_BACK or by_mask or len(places) > 1:
+        note("synchronisations", operator)
+    if not (operator.is_view or packet in (*FREE, aten._local_scalar_dense)):
+        for _ in range(2 if packet in FILL_AND_COPY else 1):
+            note("launches", operator)
+    if any(x.is_floating_point() for x in tensors):
+        # torch has no ordered form of a weighted bincount, and no say over cuSPARSE's products.
+        sparse = packet in (aten.mv, aten.mm) and tensors[0].layout != torch.strided
+        atomic = packet in ATOMIC and not torch.are_deterministic_algorithms_enabled()
+        if atomic or sparse or packet is aten.bincount:
+            note("unordered", operator)
 
 
 class OnDevice(torch.Tensor):
@@ -47,6 +93,7 @@ class OnDevice(torch.Tensor):
         return run(operator, *args, **kwargs or {})
 
     def tolist(self):
+        note("synchronisations", "tolist")
         return self.host.tolist()
 
     def numpy(self, force=False):
@@ -106,6 +153,8 @@ def run(operator, *args, **kwargs):
     if operator is torch.ops.prim.layout.default:
         return args[0].host.layout
     check_devices(operator, args, kwargs)
+    if _watchers:
+        account(operator, args, kwargs)
     given = {}
 
     def unwrap(x):
@@ -127,6 +176,8 @@ def run(operator, *args, **kwargs):
     if operator is aten._copy_from.default:
         hosts[1].copy_(hosts[0])
         return args[1]
+    if operator is aten.div.Tensor and type(hosts[1]) is float and 0 < hosts[1] < 1e-308:
+        return wrap(hosts[0] * (1 / hosts[1]))  # as CUDA does, though the inverse overflows
     if (target := options.get("device")) is None:
         return each(wrap, operator(*hosts, **options))
     if target.type != DEVICE.type:
@@ -173,3 +224,20 @@ def pick_device(accelerator, devices=1, original=training.pick_device):
 
 
 training.Trainer, training.pick_device, job.pick_device = trainer, pick_device, pick_device
+
+
+def use_triton(monkeypatch):
+    """Lets Triton's interpreter read this device's tensors."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    def on_host(x):
+        if isinstance(x, tuple):
+            return getattr(x, "_make", tuple)(map(on_host, x))
+        return x.host if isinstance(x, OnDevice) else x
+
+    def launch(program, *operands, run=InterpretedFunction.run, **options):
+        note("launches", program.fn.__name__)
+        run(program, *on_host(operands), **options)
+
+    monkeypatch.setattr(InterpretedFunction, "run", launch)
+    monkeypatch.setattr(backend, "plain", lambda tensor: isinstance(tensor, OnDevice))

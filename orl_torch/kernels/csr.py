@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 _GATHERED_AT_ONCE = 2**18
+_GATHERED_ON_A_GPU = 2**24
+"""There, launches cost more than cache misses."""
 _MERGED_FROM = 2**17
 
 
@@ -78,7 +81,9 @@ class SparseMatrix:
 
 def sampled_outer(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`(left.T @ right)[rows, columns]`, without the full product."""
-    chunk = max(1, _GATHERED_AT_ONCE // len(left))
+    chunk = max(1, _at_once(left) // len(left))
+    if len(rows) <= chunk:
+        return (left.T[rows] * right.T[columns]).sum(-1)
     left, right = left.T, right.T.contiguous()
     total = left.new_empty(len(rows))
     for start in range(0, len(total), chunk):
@@ -87,21 +92,40 @@ def sampled_outer(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) ->
     return total
 
 
+def _at_once(tensor: Tensor) -> int:
+    return _GATHERED_AT_ONCE if tensor.is_cpu else _GATHERED_ON_A_GPU
+
+
 def _times(csr: Tensor, vectors: Tensor) -> Tensor:
+    if not vectors.is_cpu and torch.are_deterministic_algorithms_enabled():
+        return _times_in_order(csr, vectors)
     if len(vectors) == 1:
         return (csr @ vectors[0].contiguous()).unsqueeze(0)
     product = vectors.new_empty(len(vectors), len(csr))
-    chunk = max(8, _GATHERED_AT_ONCE // len(csr))  # so that the transposes stay in the cache
+    chunk = max(8, _at_once(vectors) // len(csr))  # so that the transposes stay in the cache
     for part, out in zip(vectors.split(chunk), product.split(chunk), strict=True):
         out.copy_((csr @ part.T.contiguous()).T)
     return product
+
+
+def _times_in_order(csr: Tensor, vectors: Tensor) -> Tensor:
+    """cuSPARSE may add in any order, whatever torch is told. A weighted bag is the same sum."""
+    sums = embedding_bag(
+        csr.col_indices(),
+        vectors.detach().T.contiguous(),
+        csr.crow_indices(),
+        mode="sum",
+        per_sample_weights=csr.values(),
+        include_last_offset=True,
+    )
+    return sums.T.contiguous()
 
 
 def _first_copies(csr: Tensor, rows: Tensor) -> Tensor | None:
     """For each row, the first that equals it; None if merging them would save under a fifth."""
     starts, own = csr.crow_indices().long(), torch.arange(len(csr), device=csr.device)
     probe = torch.rand(csr.shape[1], generator=torch.Generator().manual_seed(0), dtype=csr.dtype)
-    group = (csr @ probe.to(csr.device)).nan_to_num().unique(return_inverse=True)[1]
+    group = _times(csr, probe.to(csr.device)[None])[0].nan_to_num().unique(return_inverse=True)[1]
     first, sizes = (
         own.scatter_reduce(0, group, own, "amin", include_self=False)[group],
         starts.diff(),

@@ -51,7 +51,8 @@ class LowRankKernel(Kernel):
         return torch.einsum("...n,...kn->...k", values, self.basis)
 
     def _basis_visits(self, visits: Tensor) -> Tensor:
-        return torch.einsum("...sa,...sak->...k", visits, self.weights)
+        # Over two axes, einsum would copy both.
+        return torch.einsum("...p,...pk->...k", visits.flatten(-2), self.weights.flatten(-3, -2))
 
     def entries(self, *index: Tensor) -> Tensor:
         columns = self.basis.mT

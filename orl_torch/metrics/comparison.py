@@ -1,5 +1,7 @@
 """A true and a fitted MDP, made ready to be compared."""
 
+import copy
+import math
 from functools import lru_cache
 
 import torch
@@ -70,6 +72,28 @@ class Comparison:
 def follow(mdp: MDP, policy: Tensor) -> Tensor:
     """`evaluate(mdp, policy).v` for a plan's own policy, whose checks would take as long again."""
     return Solution(Fixed(mdp, policy)).v
+
+
+def paying(mdp: MDP, rewards: Tensor) -> MDP:
+    """`mdp.with_rewards` for a settled MDP and a search's own rewards, whose check would wait."""
+    other = copy.copy(mdp)
+    other.pair_rewards = rewards
+    return other
+
+
+class Best:
+    """The candidate with the highest score so far. A GPU keeps it without a synchronisation."""
+
+    def __init__(self, pair: Comparison) -> None:
+        self.score = pair.zeros() - math.inf
+        self.candidate = pair.zeros()
+
+    def update(self, scores: Tensor, candidates: Tensor) -> None:
+        """With `scores` [B] of `candidates` [B, ...]. The first of equal ones stays."""
+        score, which = scores.max(0, keepdim=True)
+        better = score[0] > self.score
+        self.score = score[0].where(better, self.score)
+        self.candidate = candidates.index_select(0, which)[0].where(better, self.candidate)
 
 
 def action_values(mdp: MDP, later: Tensor, step: int) -> Tensor:

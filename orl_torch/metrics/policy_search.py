@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
-from orl_torch.metrics.comparison import Comparison, action_values
+from orl_torch.metrics.comparison import Best, Comparison, action_values
 from orl_torch.metrics.mixtures import best_mixture
 from orl_torch.planning import backends, plan
 from orl_torch.planning.backends.numba import Numba
@@ -39,7 +39,7 @@ class PolicySearch:
     def __init__(self, pair: Comparison, eps_opt: float | None = None) -> None:
         self.pair, self.eps_opt = pair, eps_opt
         self.optimal = plan(pair.fitted).v
-        self.best_error, self.best_policy = -math.inf, pair.zeros()
+        self.best = Best(pair)
 
     def run(self, budget: Budget) -> Tensor:
         """The best policy found [H, S, A]."""
@@ -52,7 +52,7 @@ class PolicySearch:
         for start, restart, policy in self._candidates(starts[: 2 * int(pair.first.sum())]):
             if not self._climb(start, restart, policy, budget):
                 break
-        return self.best_policy
+        return self.best.candidate
 
     def _candidates(self, starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Batches of starts, restart numbers and first policies: uniform, then random ones."""
@@ -63,7 +63,7 @@ class PolicySearch:
             number = torch.arange(first, last, device=starts.device)
             restart = number // len(starts)
             weights = pair.true.allowed.double()
-            if restart.any():
+            if last > len(starts):
                 noise = pair.rand(generator, len(number), pair.horizon, pair.states, pair.actions)
                 weights = noise.mul_(100 * (restart > 0).view(-1, 1, 1, 1)).exp_().mul_(weights)
             yield starts[number % len(starts)], restart, weights / weights.sum(-1, keepdim=True)
@@ -79,10 +79,10 @@ class PolicySearch:
                 return False
             policy, errors = self._improve(self._masses(first, policy), sign, decay)
             error = sign * errors.flatten(1).gather(1, first.unsqueeze(1)).squeeze(1)
-            gained = error > reached + 1e-9 * error.abs()
-            if not gained.any():
+            gained = (error > reached + 1e-9 * error.abs()).nonzero()[:, 0]
+            if len(gained) == 0:
                 break
-            kept = slice(None) if gained.all() else gained  # the policies are slow to copy
+            kept = slice(None) if len(gained) == len(first) else gained  # copies are slow
             first, sign, decay, policy, reached = (
                 part[kept] for part in (first, sign, decay, policy, error)
             )
@@ -111,9 +111,7 @@ class PolicySearch:
             floor = self.optimal[:-1] - slack.unsqueeze(-1)
         policy, errors = fastest_improve(pair, (fitted, true), floor)
         errors = errors * pair.first
-        largest, which = errors.abs().flatten(1).amax(1).max(0)
-        if largest > self.best_error:
-            self.best_error, self.best_policy = float(largest), policy[which].clone()
+        self.best.update(errors.abs().flatten(1).amax(1), policy)
         return policy, errors
 
 

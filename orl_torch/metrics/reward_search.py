@@ -19,7 +19,7 @@ from torch.nn.functional import one_hot, pad
 from orl_torch.kernels import DenseKernel
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.metrics.budget import Budget, batch_size, chunks, sweep_cost
-from orl_torch.metrics.comparison import Comparison, follow
+from orl_torch.metrics.comparison import Best, Comparison, follow, paying
 from orl_torch.planning import Solution, backends, plan
 
 SHAPED, SHAPING_ROUNDS = 128, 10
@@ -42,7 +42,7 @@ class RewardSearch:
         self.generator, self.kernel = pair.generator(), pair.fitted.kernel
         if self.kernel.shape.numel() <= SMALL_TABLE:
             self.kernel = DenseKernel(self.kernel.to_dense())
-        self.best_gap, self.best_reward = -math.inf, pair.zeros()
+        self.best = Best(pair)
 
     def run(self, budget: Budget, guesses: Any = None) -> Tensor:
         """The best reward found: [S, A], or [H, S, A] if per step."""
@@ -53,7 +53,7 @@ class RewardSearch:
         for costs in zip_longest(self._shaping(), self._ascent(), fillvalue=0.0):
             if not budget.spend(sum(costs)):
                 break
-        return self.best_reward if self.pair.per_step else self.best_reward[0]
+        return self.best.candidate if self.pair.per_step else self.best.candidate[0]
 
     def _try(self, guesses: Tensor) -> None:
         tasks = as_tasks(guesses)
@@ -76,11 +76,10 @@ class RewardSearch:
 
     def _score(self, reward: Tensor) -> tuple[Solution, Tensor, Tensor]:
         """Keep the best of `reward`. Gives the true and the fitted plan, and their worst start."""
-        true = self.pair.unrestricted.with_rewards(reward)
-        best, chosen = plan(true), plan(self.pair.fitted.with_rewards(reward)).policy
+        true = paying(self.pair.unrestricted, reward)
+        best, chosen = plan(true), plan(paying(self.pair.fitted, reward)).policy
         gap, start = (best.v[:, 0] - follow(true, chosen)[:, 0]).max(-1)
-        if gap.max() > self.best_gap:
-            self.best_gap, self.best_reward = float(gap.max()), reward[gap.argmax()].clone()
+        self.best.update(gap, reward)
         return best, chosen, one_hot(start, self.pair.states).to(reward)
 
     def _ascent(self) -> Iterator[float]:
@@ -98,8 +97,8 @@ class RewardSearch:
         """The gradient of the gap when the fitted plan is softened, which lets it respond."""
         with torch.enable_grad():
             reward = reward.clone().requires_grad_()
-            true = self.pair.unrestricted.with_rewards(reward)
-            chosen = plan(self.pair.fitted.with_rewards(reward), temperature).policy
+            true = paying(self.pair.unrestricted, reward)
+            chosen = plan(paying(self.pair.fitted, reward), temperature).policy
             gap = (plan(true).v[:, 0] - follow(true, chosen)[:, 0]) * start
             return torch.autograd.grad(gap.sum(), reward)[0]
 
@@ -126,9 +125,9 @@ class RewardSearch:
         """The tying reward within [0, 1], with the truly worst actions just ahead."""
         pair, steps, reward = self.pair, self.steps, self._shaped(potential)
         reward = (reward - reward.nan_to_num(math.inf).amin((-2, -1), keepdim=True)).nan_to_num(0)
-        worst = plan(pair.true.with_rewards(-reward)).policy[:, :steps]
+        worst = plan(paying(pair.true, -reward)).policy[:, :steps]
         # Where episodes end early, moving the reward up broke the ties. Advantages restore them.
-        fitted = plan(pair.fitted.with_rewards(reward))
+        fitted = plan(paying(pair.fitted, reward))
         behind = (fitted.v[:, :steps].unsqueeze(-1) - fitted.q[:, :steps]).nan_to_num(posinf=0)
         reward = reward + lift * behind.clamp(min=0) + bonus * (worst + 0.1 * noise)
         return reward / reward.amax((1, 2, 3), keepdim=True)

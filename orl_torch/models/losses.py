@@ -57,6 +57,7 @@ class ValueAware:
 
 def _variance(values: Tensor, seen: Transitions) -> Tensor:
     """Of `values` [..., H, S+1] over the logged outcomes, averaged over steps: [..., 1]."""
-    shares = seen.outcome.bincount(seen.times, minlength=values.shape[-1]).to(values)
-    shares = shares / shares.sum()
+    # A weighted bincount has no repeatable form on CUDA.
+    shares = seen.times.new_zeros(values.shape[-1]).scatter_add(0, seen.outcome, seen.times)
+    shares = (shares / shares.sum()).to(values)
     return ((values - (values @ shares).unsqueeze(-1)).square() @ shares).mean(-1, keepdim=True)

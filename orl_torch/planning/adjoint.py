@@ -10,12 +10,13 @@ derivatives are right too. `torch.func` differentiates the reference sweeps them
 autograd where a subclass has changed the equations.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
@@ -26,13 +27,24 @@ from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import traced
 
 
-def values(backup: Backup) -> Tensor:
+class Values(NamedTuple):
+    """V [..., H+1, S] and its `first` step [..., 1, S], whose gradient needs no table of zeros."""
+
+    v: Tensor
+    first: Tensor
+
+    @classmethod
+    def of(cls, v: Tensor) -> "Values":
+        return cls(v, v.narrow(-2, 0, 1))
+
+
+def values(backup: Backup) -> Values:
     """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy."""
     if traced() or type(backup) not in BUILT_IN_BACKUPS or not backup.mdp.kernel.has_pullback:
-        return backward_sweep(backup)
+        return Values.of(backward_sweep(backup))
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in _inputs(backup)):
-        return in_pieces(_differentiable, backup, backup.numbers)
-    return in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon)
+        return Values(*in_pieces(_differentiable, backup, backup.numbers))
+    return Values.of(*in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon))
 
 
 def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
@@ -40,12 +52,12 @@ def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
     return backup.mdp.rewards, policy, *backup.mdp.kernel.tensors
 
 
-def _constant(backup: Backup) -> Tensor:
-    return backends.backward(backup)[0]
+def _constant(backup: Backup) -> Sequence[Tensor]:
+    return (backends.backward(backup)[0],)
 
 
-def _differentiable(backup: Backup) -> Tensor:
-    result: Tensor = _Values.apply(backup, *_inputs(backup))  # type: ignore[no-untyped-call]
+def _differentiable(backup: Backup) -> Sequence[Tensor]:
+    result: Sequence[Tensor] = _Values.apply(backup, *_inputs(backup))  # type: ignore[no-untyped-call]
     return result
 
 
@@ -60,31 +72,32 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
 Gradients = tuple[Tensor | None, ...]
 
 
-def _on_the_same_back_ends(
-    backward: Callable[[Any, Tensor], Gradients],
-) -> Callable[[Any, Tensor], Gradients]:
+def _on_the_same_back_ends(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
     """On a GPU, autograd runs in a thread of its own, which `backend` does not reach."""
 
     @wraps(backward)
-    def run(ctx: Any, grad: Tensor) -> Gradients:
+    def run(ctx: Any, *grads: Tensor | None) -> Gradients:
         with backends.backend(ctx.backend):
-            return backward(ctx, grad)
+            return backward(ctx, *grads)
 
     return run
 
 
 class _Values(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, backup: Backup, *inputs: Tensor | None) -> Tensor:
+    def forward(ctx: Any, backup: Backup, *inputs: Tensor | None) -> tuple[Tensor, Tensor]:
         # Not among the saved tensors: checkpointing needs those to be alike on every back end.
         ctx.backup, (v, ctx.policy) = backup, backends.backward(backup, for_gradient=True)
         ctx.backend = backends.wanted()
         ctx.save_for_backward(v, *inputs)  # so that autograd notices changes in place
-        return v
+        ctx.set_materialize_grads(False)
+        return v, v.detach().narrow(-2, 0, 1)
 
     @staticmethod
     @_on_the_same_back_ends
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
+    def backward(ctx: Any, of_all: Tensor | None, of_first: Tensor | None) -> Gradients:
+        if (grad := _inflow(of_all, of_first)) is None:
+            return (None,) * len(ctx.needs_input_grad)
         backup, mdp, policy, v = ctx.backup, ctx.backup.mdp, ctx.policy, ctx.saved_tensors[0]
         later, wants_rewards = v[..., 1:, :], ctx.needs_input_grad[1]
         per_step = any(ctx.needs_input_grad[3:]) or mdp.rewards.shape[-3:-2].numel() > 1
@@ -97,6 +110,8 @@ class _Values(torch.autograd.Function):
         else:
             mass, pairs = _follow(mdp, policy, grad, mdp.discount, steps)
         rewards = pairs if wants_rewards else None
+        if wants_rewards and pairs.numel() == mdp.rewards.numel():
+            rewards = pairs.reshape_as(mdp.rewards)  # or autograd launches a sum of one term
         return None, rewards, *_policy_and_kernel_grads(ctx, backup, mass, pairs, later)
 
 
@@ -115,8 +130,15 @@ class _Visits(torch.autograd.Function):
         mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
         backup, steps = Fixed(mdp, policy), mdp.horizon * any(ctx.needs_input_grad[3:])
-        v, flow = values(backup), _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
+        v, flow = values(backup).v, _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
         return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
+
+
+def _inflow(of_all: Tensor | None, of_first: Tensor | None) -> Tensor | None:
+    """The gradients in both of the `Values`, as the mass [..., N, S] that enters at each step."""
+    if of_all is None or of_first is None:
+        return of_first if of_all is None else of_all
+    return of_all + pad(of_first, (0, 0, 0, of_all.shape[-2] - 1))
 
 
 def _whole_policy(backup: Backup, v: Tensor) -> Tensor | None:

@@ -131,7 +131,8 @@ class Soft(Backup):
     def _logits(self, q: Tensor) -> tuple[Tensor, Tensor]:
         """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
         best = q.detach().amax(-1, keepdim=True)
-        return best, (q - best) / self.temperature
+        # CUDA multiplies by the inverse, which must be finite.
+        return best, (q - best) / max(self.temperature, torch.finfo(q.dtype).tiny)
 
 
 class Fixed(Backup):

@@ -1,7 +1,7 @@
 """Solving a batch that is too large for its device a piece at a time."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,8 +12,13 @@ MOST_NUMBERS = 2**26
 """The largest working array that is tried: 512 MiB of float64."""
 
 
-def in_pieces(solve: Callable[[Backup], Tensor], backup: Backup, numbers: int) -> Tensor:
-    """`solve(backup)`, in halves while its working arrays of `numbers` are too large to hold."""
+def in_pieces(
+    solve: Callable[[Backup], Sequence[Tensor]], backup: Backup, numbers: int
+) -> Sequence[Tensor]:
+    """`solve(backup)`, in halves while its working arrays of `numbers` are too large to hold.
+
+    Each of its results is [..., T, S].
+    """
     if numbers <= MOST_NUMBERS or _axis(backup) is None:
         try:
             return solve(backup)
@@ -24,7 +29,8 @@ def in_pieces(solve: Callable[[Backup], Tensor], backup: Backup, numbers: int) -
     axis = _axis(backup)
     assert axis is not None
     halves = (_half(backup, axis, second) for second in (False, True))
-    return torch.cat([in_pieces(solve, half, numbers // 2) for half in halves], axis - 1)
+    solved = [in_pieces(solve, half, numbers // 2) for half in halves]
+    return [torch.cat(parts, axis - 1) for parts in zip(*solved, strict=True)]
 
 
 def _axis(backup: Backup) -> int | None:

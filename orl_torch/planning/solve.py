@@ -43,7 +43,8 @@ class Solution:
     """
 
     def __init__(self, backup: Backup, terminal_values: Tensor | None = None) -> None:
-        mdp, v = backup.mdp, adjoint.values(backup)
+        mdp = backup.mdp
+        v, first = adjoint.values(backup)
         # The sweep's own values, in which the terminal ones are part of the rewards.
         self.v = self._v = self._swept = v
         if mdp.initial.ndim > 1:
@@ -53,7 +54,8 @@ class Solution:
         if terminal_values is not None:
             last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
-        self.value = (self.v.select(-2, 0) * mdp.initial).sum(-1)
+            first = self.v.narrow(-2, 0, 1)
+        self.value = (first.squeeze(-2) * mdp.initial).sum(-1)
 
     @property
     @_kept

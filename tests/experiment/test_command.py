@@ -49,8 +49,10 @@ def test_the_metrics_are_those_of_the_checkpoint(results):
     metrics = results(*SMALL)
     true = orl.envs.random_mdp(6).mdp
     fitted = orl.load("out").mdp(6, true.rewards)
-    assert metrics["plugin/suboptimality"] == orl.suboptimality(true, fitted)
-    assert metrics["truth/optimal_value"] == orl.plan(true).value
+    # A run plans with compiled code from the start, so it may round otherwise than these calls.
+    lost, best = orl.suboptimality(true, fitted), float(orl.plan(true).value)
+    assert metrics["plugin/suboptimality"] == pytest.approx(lost, rel=0, abs=1e-12)
+    assert metrics["truth/optimal_value"] == pytest.approx(best, rel=0, abs=1e-12)
     distance = (true.kernel.to_dense() - fitted.kernel.to_dense()).abs().sum(-1).mean() / 2
     assert metrics["fit/mean_tv"] == pytest.approx(distance.item())
 

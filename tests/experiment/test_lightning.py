@@ -96,7 +96,7 @@ def test_a_checkpoint_holds_the_best_epoch_and_resumes(tmp_path):
     saver = ModelCheckpoint(tmp_path, monitor="training/held_out_loss", save_last=True)
     epochs = history(model := neural(), callbacks=[saver], max_epochs=4)
     assert float(saver.best_model_score) == min(x["training/held_out_loss"] for x in epochs)
-    stored = torch.load(saver.best_model_path, weights_only=True)["state_dict"]
+    stored = torch.load(saver.best_model_path, "cpu", weights_only=True)["state_dict"]
     assert stored["model.table.weight"].equal(model.table.weight)
     resumed = train(neural(), LOG, ckpt_path=saver.last_model_path, max_epochs=7)
     assert weights(resumed).equal(weights(train(neural(), LOG, max_epochs=7)))
