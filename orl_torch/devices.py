@@ -1,10 +1,18 @@
-"""Which device a fit runs on."""
+"""Which device a job runs on."""
 
 import warnings
 
 import torch
 
 from orl_torch.checks import InputError, check_choice, check_count
+
+GPU_STEP = 2**24
+"""With fewer multiply-adds in a step, a CPU is done in the time that a GPU's launches take."""
+
+
+def accelerator_for(work: float, accelerator: str = "auto", devices: int = 1) -> str:
+    """`accelerator`, but "cpu" for "auto" if steps of this much `work` cannot gain from a GPU."""
+    return "cpu" if accelerator == "auto" and devices == 1 and work < GPU_STEP else accelerator
 
 
 def pick_device(accelerator: str, devices: int = 1) -> torch.device:

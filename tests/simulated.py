@@ -20,6 +20,7 @@ from orl_torch.experiment.training import trainer as training
 from orl_torch.planning.backends import triton as backend
 
 _setup_privateuseone_for_python_backend("simulated")
+torch.simulated.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
 DEVICE = torch.device("simulated", 0)
 aten = torch.ops.aten
 
@@ -106,7 +107,7 @@ class OnDevice(torch.Tensor):
         return torch.nn.Parameter(twin, self.requires_grad) if hasattr(self, "_is_param") else twin
 
     def __reduce_ex__(self, protocol):
-        return OnDevice, (self.host,)
+        return self.host.__reduce_ex__(protocol)  # as a checkpoint is mapped to the CPU
 
     def __repr__(self):
         return f"OnDevice({self.host})"

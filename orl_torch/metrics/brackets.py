@@ -1,13 +1,14 @@
 """The three suprema, each between a witness and a proved ceiling."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import Any, Concatenate, NamedTuple
 
 import torch
 from torch import Tensor
 
 from orl_torch.checks import check_range
+from orl_torch.determinism import deterministic
 from orl_torch.mdp import MDP
 from orl_torch.metrics import box_ceilings, pair_ceilings, spectra, spectral_ceilings
 from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
@@ -18,6 +19,7 @@ from orl_torch.metrics.policy_search import PolicySearch
 from orl_torch.metrics.reward_search import RewardSearch
 from orl_torch.planning import plan
 from orl_torch.planning.backends import repeatable
+from orl_torch.tracing import Arguments
 
 SINKHORN_SWEEPS = (0, 8)
 """The pairwise ceilings that are tried in turn, while the budget lasts."""
@@ -37,6 +39,19 @@ class Bracket(NamedTuple):
         return f"Bracket(lower={self.lower:.6g}, upper={self.upper:.6g})"
 
 
+def _repeatable(
+    bracket: Callable[Concatenate[Comparison, Arguments], Bracket],
+) -> Callable[Concatenate[Comparison, Arguments], Bracket]:
+    """A change of rounding could send a search elsewhere, so none may come from the machine."""
+
+    @wraps(bracket)
+    def run(pair: Comparison, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Bracket:
+        with torch.no_grad(), repeatable(), deterministic(pair.true.device):
+            return bracket(pair, *args, **kwargs)
+
+    return run
+
+
 def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET) -> Bracket:
     """A `Bracket` of sup_pi max_(s, a) |Q^_1(s, a) - Q_1(s, a)|, over all policies.
 
@@ -47,8 +62,7 @@ def global_uniform_error(true: MDP, fitted: MDP, budget: float = DEFAULT_BUDGET)
     return global_bracket(Comparison(true, fitted), budget)
 
 
-@torch.no_grad()
-@repeatable()
+@_repeatable
 def global_bracket(pair: Comparison, budget: float) -> Bracket:
     if (witness := worst_policy(pair, Budget(budget))) is not None:
         return Bracket(error := float(pair.error(witness)), error, witness)
@@ -67,8 +81,7 @@ def local_uniform_error(
     return local_bracket(Comparison(true, fitted), check_range("eps_opt", eps_opt, 0), budget)
 
 
-@torch.no_grad()
-@repeatable()
+@_repeatable
 def local_bracket(pair: Comparison, eps_opt: float, budget: float) -> Bracket:
     # Rounding must neither push the witness out of the class nor hide tied actions from it.
     rounding = 1e-14 * float(plan(pair.fitted).v.abs().max())
@@ -90,8 +103,7 @@ def reward_free_gap(
     return reward_bracket(Comparison(true, fitted), budget, guesses)
 
 
-@torch.no_grad()
-@repeatable()
+@_repeatable
 def reward_bracket(pair: Comparison, budget: float, guesses: Any) -> Bracket:
     witness = RewardSearch(pair).run(Budget(budget), guesses)
     return _bracket(

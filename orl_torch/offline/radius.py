@@ -12,6 +12,7 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_count, check_range
 from orl_torch.data import Log
+from orl_torch.determinism import deterministic
 from orl_torch.mdp import MDP
 from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
 from orl_torch.metrics.comparison import Comparison
@@ -46,6 +47,7 @@ def uniform_radius(
     reward_range: tuple[float, float] | None = None,
     unvisited: str = "pooled",
     seed: int = 0,
+    device: torch.device | str | None = None,
 ) -> Any:
     """A bootstrap estimate of the 95% quantile of sup_pi max |Q^_1 - Q_1|: a float, not a proof.
 
@@ -60,7 +62,9 @@ def uniform_radius(
         min_rows: only the policies that keep to `supported_pairs`, the first pair included.
         allowed: bool [S, A] or [H, S, A]; only the policies that keep to it.
         reward_range: the lowest and highest reward that a pair can pay; by default, the log's.
+        device: where the searches run; by default, the log's. The draws do not depend on it.
     """
+    device = log.state.device if device is None else torch.device(device)
     log = widened(log, rewards, allowed).to("cpu")
     log.require_states("the uniform radius")
     check_lone_axis("rewards", rewards, per_step)
@@ -74,7 +78,7 @@ def uniform_radius(
         if fault := table_fault(Table(episodes, task), known, per_step):
             warnings.warn(f"no uniform radius, since {fault}", stacklevel=4)
         resampler = Resampler(log, fitted, per_step, check_count("seed", seed, 0))
-        radii.append(math.inf if fault else _quantile(resampler, task, first, eps_opt))
+        radii.append(math.inf if fault else _quantile(resampler, task, first, eps_opt, device))
     return radii if has_tasks(rewards) else radii[0]
 
 
@@ -99,7 +103,11 @@ def _restricted(fitted: MDP, visits: Tensor, min_rows: int | None) -> tuple[MDP,
 
 
 def _quantile(
-    resampler: Resampler, task: Task, first: Tensor | None, eps_opt: float | None
+    resampler: Resampler,
+    task: Task,
+    first: Tensor | None,
+    eps_opt: float | None,
+    device: torch.device,
 ) -> float:
     def error(budget: float, pair: Comparison) -> float:
         return float(pair.error(PolicySearch(pair, eps_opt).run(Budget(budget))))
@@ -110,10 +118,13 @@ def _quantile(
 
     errors: list[float] = []
     draws = (resampler.draw(task, (-1) ** number) for number in range(DRAWS))
-    pairs = (Comparison(drawn, resampler.fitted, first) for drawn in draws)
-    worst = heapq.nlargest(FINALISTS, pairs, key=screened)
-    margin = LEAST_MARGIN * statistics.median(errors) / max(_top(errors), 1e-300)
-    return max(1, margin) * _top(error(DEFAULT_BUDGET, pair) for pair in worst)
+    fitted = resampler.fitted.to(device)
+    first = None if first is None else first.to(device)
+    pairs = (Comparison(drawn.to(device), fitted, first) for drawn in draws)
+    with deterministic(device):
+        worst = heapq.nlargest(FINALISTS, pairs, key=screened)
+        margin = LEAST_MARGIN * statistics.median(errors) / max(_top(errors), 1e-300)
+        return max(1, margin) * _top(error(DEFAULT_BUDGET, pair) for pair in worst)
 
 
 def _top(errors: Iterable[float]) -> float:

@@ -51,8 +51,9 @@ def interrupt(monkeypatch):
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(
-    results, interrupt, capfd, number, at_step, overrides
+    results, interrupt, capfd, number, at_step, overrides, device
 ):
+    overrides = (*overrides, f"trainer.accelerator={device.type}")
     unbroken = results(*overrides, folder="unbroken")
     interrupt(number, at_step)
     with pytest.raises(SystemExit) as stop:

@@ -11,7 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from orl_torch.checks import InputError, check_count, check_horizon
 from orl_torch.data import Log
-from orl_torch.devices import pick_device
+from orl_torch.determinism import deterministic
+from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.envs import Environment, Simulator
 from orl_torch.experiment.cli.methods import chosen_methods, instance_of, is_chosen
 from orl_torch.experiment.cli.observed import observed_methods
@@ -29,6 +30,10 @@ from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.planning.backends import repeatable
+from orl_torch.planning.backends.sizes import sparse_work, step_work
+
+TYPICAL_BATCH = 32
+"""The tasks, or a search's candidates, that a run plans for at once."""
 
 
 @repeatable()
@@ -43,17 +48,24 @@ def run_job(config: DictConfig, job: Job, folder: Path, title: str) -> None:
     methods = chosen_methods(settings)
     source = _source(settings, methods)
     study: Study | ObservedRun
-    if isinstance(source, Simulator) or getattr(source, "observations", None) is not None:
-        methods, training = observed_methods(settings, methods), _training(settings, folder)
-        values = (study := ObservedRun(source, methods, training, settings, folder))(job)
-    else:
-        study = _study(source, settings, methods)
-        training = _training(settings, folder, study)
-        values = Run(study, _model(study, settings), training, settings, folder)(job)
+    planned_on = _planning_device(source, settings)
+    with deterministic(planned_on):
+        if isinstance(source, Simulator) or getattr(source, "observations", None) is not None:
+            methods, training = observed_methods(settings, methods), _training(settings, folder)
+            values = (study := ObservedRun(source, methods, training, settings, folder))(job)
+            trained_on = study.trainer.device
+        else:
+            study = _study(source, settings, methods, planned_on)
+            training = _training(settings, folder, study)
+            values = (run := Run(study, _model(study, settings), training, settings, folder))(job)
+            trained_on = run.trained_on
     log = study.log
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     sizes = f"{log.episodes:,} episodes, {len(log):,} rows, {log.sizes}, horizon {study.horizon}"
-    print(title, sizes, "", format_table(values), "", *study.notes, f"Written to {shown}", sep="\n")
+    notes = list(study.notes)
+    if settings.trainer.get("accelerator") in (None, "auto"):
+        notes.append(_device_note(trained_on, planned_on))
+    print(title, sizes, "", format_table(values), "", *notes, f"Written to {shown}", sep="\n")
 
 
 def _source(settings: Settings, methods: Methods) -> Any:
@@ -64,11 +76,36 @@ def _source(settings: Settings, methods: Methods) -> Any:
     return build("env", settings.env | horizon)
 
 
-def _study(source: Log | Environment, settings: Settings, methods: Methods) -> Study:
-    trainer = settings.trainer
-    device = pick_device(trainer.get("accelerator", "auto"), trainer.get("devices", 1))
+def _planning_device(source: Any, settings: Settings) -> torch.device:
+    """That of the metrics and the radius. Learning from a log plans on the CPU."""
+    if isinstance(source, Environment):
+        work = step_work(source.mdp.kernel)
+    elif isinstance(source, Log) and source.observations is None and settings.radius:
+        states = len(source.state_labels)
+        pairs = states * len(source.action_labels)
+        work = sparse_work(pairs, entries=min(len(source), pairs * states))
+    else:
+        return torch.device("cpu")
+    accelerator = settings.trainer.get("accelerator") or "auto"
+    devices = settings.trainer.get("devices", 1)
+    return pick_device(accelerator_for(TYPICAL_BATCH * work, accelerator), devices)
+
+
+def _device_note(trained_on: torch.device | None, planned_on: torch.device) -> str:
+    """What `accelerator=auto` took. A run may train nothing."""
+    training, planning = (
+        "CPU" if x.type == "cpu" else "GPU" for x in (trained_on or planned_on, planned_on)
+    )
+    if training == planning:
+        return f"accelerator=auto took the {training}."
+    return f"accelerator=auto took the {training} for training and the {planning} for planning."
+
+
+def _study(
+    source: Log | Environment, settings: Settings, methods: Methods, device: torch.device
+) -> Study:
     study = (
-        LogStudy(source, settings, methods)
+        LogStudy(source, settings, methods, device)
         if isinstance(source, Log)
         else EnvStudy(source, settings, methods, device)
     )

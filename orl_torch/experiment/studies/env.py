@@ -101,7 +101,7 @@ class EnvStudy(Study):
         paid = as_tasks(true.pair_rewards * ~true.terminal.unsqueeze(-1))[0]
         rewards = paid if on_pairs and not self.settings.estimate_rewards else None
         frame = {"horizon": self.horizon, "discount": true.discount, "allowed": true.allowed}
-        found = radii(self.log, model, rewards, self.settings, **frame)
+        found = radii(self.log, model, rewards, self.settings, **frame, device=true.device)
         self.notes += tuple(radius_lines(found))
         return {radius.tag: radius.value for radius in found}
 

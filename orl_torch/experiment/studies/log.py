@@ -27,8 +27,11 @@ from orl_torch.policies.runs import write_headers
 
 
 class LogStudy(Study):
-    def __init__(self, log: Log, settings: Settings, methods: Methods) -> None:
+    def __init__(
+        self, log: Log, settings: Settings, methods: Methods, device: torch.device
+    ) -> None:
         self.log, self.settings, self.methods = log, settings, methods
+        self.device = device  # of the radius alone: learning and valuing run on the CPU
         self.horizon, self.discount = given.horizon_and_discount(log, settings)
         check_choice("interval", settings.interval, INTERVALS)
         check_reward_range(log, settings.reward_range)
@@ -158,7 +161,7 @@ class LogStudy(Study):
     def _radii(self, index: int, model: TransitionModel) -> list[Radius]:
         rewards = None if self.rewards is None else self.rewards[index]
         frame = {"horizon": self.horizon, "discount": self.discount, "allowed": self.allowed}
-        return radii(self.log, model, rewards, self.settings, **frame)
+        return radii(self.log, model, rewards, self.settings, **frame, device=self.device)
 
     def _read_tasks(self, path: str | None) -> tuple[Tensor | None, tuple[str, ...] | None]:
         if path is None:

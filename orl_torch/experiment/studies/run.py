@@ -29,6 +29,9 @@ from orl_torch.models import TransitionModel, save
 class Run:
     """Trains a fresh copy of `blank` for each size of the log. Resumes an unfinished `folder`."""
 
+    trained_on: torch.device
+    """Where the last fit ran."""
+
     def __init__(
         self,
         study: Study,
@@ -101,7 +104,8 @@ class Run:
         if not (fitting.recipe.multiplicative and fitting.model.max_rounds == 1):
             loggers = [TensorBoardLogger(self.folder, "", "", default_hp_metric=False), *loggers]
         options = self._options(episodes, loggers if episodes == self.sizes[-1] else [])
-        fit(fitting, resumed, **options | {"callbacks": [*options["callbacks"], self.progress]})
+        options["callbacks"] = [*options["callbacks"], self.progress]
+        self.trained_on = fit(fitting, resumed, **options)
         return fitting.model
 
     @torch.no_grad()

@@ -9,13 +9,14 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parameter import is_lazy
 
 from orl_torch.checks import InputError, name_of
 from orl_torch.data import Transitions
 from orl_torch.experiment.training.batches import TransitionData
 from orl_torch.experiment.training.optimizers import optimization
-from orl_torch.experiment.training.recipe import Recipe
-from orl_torch.models import Loss, TransitionModel
+from orl_torch.experiment.training.recipe import Recipe, network_parameters
+from orl_torch.models import AnchorModel, Loss, TransitionModel
 from orl_torch.models.modes import evaluating
 
 
@@ -38,6 +39,13 @@ class Fitting(LightningModule):
     def watched(self) -> str:
         """The tag that decides when to stop."""
         return "training/loss" if self.data.held_out is None else "training/held_out_loss"
+
+    @property
+    def work(self) -> float:
+        """The multiply-adds of a batch: one for each transition and weight or anchor."""
+        weights = sum(x.numel() for x in network_parameters(self.model) if not is_lazy(x))
+        anchors = len(self.model.rows) if isinstance(self.model, AnchorModel) else 1
+        return min(len(self.data.training.times), self.data.batch_size) * (weights + anchors)
 
     def total(self, batch: Transitions) -> Tensor:
         """The loss that is optimised, summed over `batch`."""

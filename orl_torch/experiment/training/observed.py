@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from tqdm import tqdm
 
 from orl_torch.checks import InputError
+from orl_torch.determinism import repeatable_training
 from orl_torch.experiment.training.manners import honest_exits, quiet
-from orl_torch.experiment.training.trainer import assembled
+from orl_torch.experiment.training.trainer import assembled, training_device
 from orl_torch.models.observed import Course
 
 PRECISIONS = (None, 32, "32", "32-true", "bf16-mixed")
@@ -25,21 +27,27 @@ class UnderLightning:
     """
 
     options: dict[str, Any] = field(default_factory=dict)
+    device: torch.device | None = field(default=None, init=False)  # of the last fit
 
     def __call__(self, course: Course, whole: bool) -> None:
-        trainer = self.trainer(course.epochs, whole)
+        self.device = training_device(course.work, self.options)
+        with repeatable_training(self.device):
+            self._fit(course, whole)
+
+    def _fit(self, course: Course, whole: bool) -> None:
+        trainer = self.trainer(course.epochs, whole, course.work)
         name = "anchor model" if whole else "anchor model, a fold"
         bar = tqdm(desc=name, total=trainer.max_epochs, unit="epoch", leave=False, disable=None)
         with quiet(), honest_exits(), bar:
             trainer.fit(_Following(course, bar), course)
         course.keep_best()  # if something stopped it within a round
 
-    def trainer(self, epochs: int = 1, whole: bool = True) -> Trainer:
+    def trainer(self, epochs: int = 1, whole: bool = True, work: float = 0) -> Trainer:
         """Lightning's, or a message on what is wrong with the options."""
         given = {k: x for k, x in self.options.items() if whole or k not in _WHOLE_LOG_ONLY}
         if given.get("devices", 1) != 1 or given.get("precision") not in PRECISIONS:
             raise InputError("observations are trained on one device, in 32-true or bf16-mixed")
-        return assembled({"max_epochs": epochs}, given)
+        return assembled({"max_epochs": epochs}, given, work)
 
 
 class _Following(LightningModule):

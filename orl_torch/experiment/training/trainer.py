@@ -16,7 +16,8 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from orl_torch.checks import InputError, check_count
 from orl_torch.data import Log
-from orl_torch.devices import pick_device, usable_gpus
+from orl_torch.determinism import repeatable_training
+from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.experiment.training.batches import TransitionData
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.experiment.training.manners import honest_exits, quiet
@@ -45,6 +46,9 @@ def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **opt
     has stopped falling, unless the callbacks hold an `EarlyStopping` of your own. With episodes
     held out, it is their loss that counts, and the model goes back to its best epoch.
 
+    A GPU is used if the steps are large enough to gain from it, or `accelerator` asks for it. It
+    then runs torch's deterministic algorithms, unless you pass `deterministic=False`.
+
     Args:
         loss: by default, the negative log-likelihood.
         seed: draws the held-out episodes, the batches and any dropout.
@@ -66,16 +70,27 @@ def prepare(
     return Fitting(model, data, recipe, loss, seed)
 
 
-def fit(fitting: Fitting, ckpt_path: str | Path | None = None, **options: Any) -> None:
-    """Train, and leave the model on its own device and in its own dtype, in eval mode."""
-    trainer = make_trainer(fitting, **options)
-    if len(fitting.data) == 0:  # one-step episodes without next states show only rewards
-        return
-    gpus = range(usable_gpus() if trainer.strategy.root_device.type == "cuda" else 0)
-    single = options.get("precision") is not None and trainer.precision.endswith(
-        ("32-true", "mixed")
+def fit(fitting: Fitting, ckpt_path: str | Path | None = None, **options: Any) -> torch.device:
+    """Train, and give the device that did. The model keeps its own and its dtype, in eval mode."""
+    device = training_device(fitting.work, options)
+    with repeatable_training(device):  # from before the `Trainer`, which changes global settings
+        trainer = make_trainer(fitting, **options)
+        if len(fitting.data) > 0:  # one-step episodes without next states show only rewards
+            _fit(fitting, trainer, ckpt_path, options.get("precision") is not None)
+    return device
+
+
+def training_device(work: float, options: dict[str, Any]) -> torch.device:
+    """For steps of this much `work`, given these arguments of Lightning's `Trainer`."""
+    devices = 1 if options.get("devices") is None else options["devices"]
+    return pick_device(
+        accelerator_for(work, options.get("accelerator") or "auto", devices), devices
     )
-    with quiet(), honest_exits(), torch.random.fork_rng(gpus), _borrowed(fitting.model, single):
+
+
+def _fit(fitting: Fitting, trainer: Trainer, ckpt_path: str | Path | None, casts: bool) -> None:
+    single = casts and trainer.precision.endswith(("32-true", "mixed"))
+    with quiet(), honest_exits(), _borrowed(fitting.model, single):
         trainer.fit(fitting, datamodule=fitting.data, ckpt_path=ckpt_path, weights_only=True)
     model, data = fitting.model, fitting.data
     if isinstance(model, AnchorModel) and data.held_out is not None and network_parameters(model):
@@ -96,11 +111,14 @@ def make_trainer(
     if devices > 1:  # every process holds the same counts and features, so none need sending
         options["strategy"] = DDPStrategy(start_method=start_method, broadcast_buffers=False)
     callbacks = _callbacks(fitting, given.get("callbacks") or [])
-    return assembled(options, given | {"callbacks": callbacks})
+    return assembled(options, given | {"callbacks": callbacks}, fitting.work)
 
 
-def assembled(ours: dict[str, Any], given: dict[str, Any]) -> Trainer:
-    """A quiet `Trainer` with `ours` as its defaults, or a message on what is wrong with `given`."""
+def assembled(ours: dict[str, Any], given: dict[str, Any], work: float) -> Trainer:
+    """A quiet `Trainer` with `ours` as its defaults, or a message on what is wrong with `given`.
+
+    `work` counts the multiply-adds of a step, for `accelerator="auto"`.
+    """
     if unknown := sorted(given.keys() - TRAINER_OPTIONS):
         raise InputError(f"{unknown[0]} is no argument of Lightning's Trainer")
     given = {k: x for k, x in given.items() if x is not None}
@@ -114,7 +132,7 @@ def assembled(ours: dict[str, Any], given: dict[str, Any]) -> Trainer:
         "enable_progress_bar": any(isinstance(x, ProgressBar) for x in callbacks),
         "enable_model_summary": False,
     }
-    accelerator = pick_device(given.get("accelerator", "auto"), devices).type
+    accelerator = training_device(work, given).type
     if given.get("max_epochs", -1) != -1:  # which is Lightning's "no limit"
         check_count("max_epochs", given["max_epochs"])
     if "strategy" not in given and given.get("num_nodes", 1) == 1:

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from orl_torch.checks import InputError
+from orl_torch.determinism import repeatable_training
 from orl_torch.models.modes import evaluating
 from orl_torch.models.observed.anchors import ObservationModel
 from orl_torch.models.observed.steps import Steps
@@ -45,11 +47,16 @@ class Course:
             nn.ModuleList([model.features, model.rows]),
         )
 
+    @property
+    def work(self) -> float:
+        """The multiply-adds of a batch: about one for each row and weight."""
+        return self.batch_size * sum(x.numel() for x in self.model.parameters() if not is_lazy(x))
+
     def run(self, device: torch.device | str = "cpu") -> None:
         """Train in plain torch."""
         self.model.to(device)
         optimizer, scheduler = self.optimization()
-        with torch.enable_grad():
+        with torch.enable_grad(), repeatable_training(self._device):
             while self.epoch < self.epochs:
                 for rows in self:
                     optimizer.zero_grad()

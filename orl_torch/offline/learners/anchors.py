@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.devices import pick_device
+from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.mdp import MDP
 from orl_torch.models.observed import Course, ObservationModel
 from orl_torch.models.observed.anchors import feature_map
@@ -31,7 +31,7 @@ class Anchors(Approximate):
         features: a feature map of your own: a module, or a class or function that makes one and
             may take `state_dim` and `action_dim`. It gets the encoded inputs and one-hot actions.
         trainer: by default, plain torch on `device`.
-        device: by default, the GPU if there is one.
+        device: by default, a GPU if there is one and the batches are large enough to gain from it.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Anchors(Approximate):
         self.trainer, self.device = trainer, device
 
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        data, horizon, device = lesson.data, lesson.task.horizon, self.device or pick_device("auto")
+        data, horizon = lesson.data, lesson.task.horizon
         planner = _Planner(lesson) if horizon > 1 and data.moved.sum() > 1 else None
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
         with torch.random.fork_rng(gpus):
@@ -64,7 +64,10 @@ class Anchors(Approximate):
                 data, lesson.actions, **self.sizes, timed=timed, features=own
             )
             course = Course(model, data, planner.next_values if planner else None)
-            self.trainer(course, lesson.whole) if self.trainer else course.run(device)
+            if self.trainer:
+                self.trainer(course, lesson.whole)
+            else:
+                course.run(self.device or pick_device(accelerator_for(course.work)))
         model.cpu().eval().zero_grad()
         values = torch.zeros(horizon, model.sizes["anchors"], dtype=torch.float64)
         values = planner.anchor_values(model) if planner else values

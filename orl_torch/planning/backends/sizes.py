@@ -31,12 +31,17 @@ def step_work(kernel: Kernel) -> float:
     if isinstance(kernel, LowRankKernel):
         return own + (actions + 1) * states * kernel.basis.shape[-2]
     if isinstance(kernel, SparseKernel):
-        return own + 2 * kernel.multiplied / kernel.shape[:-3].numel()
+        return sparse_work(states * actions, kernel.multiplied / kernel.shape[:-3].numel())
     if isinstance(kernel, ScaledKernel):
         return own + step_work(kernel.rows)
     if isinstance(kernel, SumKernel):
         return sum(map(step_work, kernel.terms))
     return own + sum(tensor.numel() for tensor in kernel.tensors) / kernel.shape[:-3].numel()
+
+
+def sparse_work(pairs: int, entries: float) -> float:
+    """The `step_work` of a sparse kernel, whose entries each need an index too."""
+    return PAIR_WORK * pairs + 2 * entries
 
 
 def group_width(kernel: Kernel, members: int) -> int:
