@@ -27,7 +27,7 @@ def plain(tensor: Tensor) -> bool:
 
 def readable(tensor: Tensor) -> bool:
     """Whether `tensor` is `plain` CPU memory."""
-    return plain(tensor) and tensor.is_cpu
+    return tensor.is_cpu and plain(tensor)
 
 
 def unwrapped(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ autograd where a subclass has changed the equations.
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,24 +27,25 @@ from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import traced
 
 
-class Values(NamedTuple):
-    """V [..., H+1, S] and its `first` step [..., 1, S], whose gradient needs no table of zeros."""
+def values(backup: Backup) -> tuple[Tensor, Tensor]:
+    """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy.
 
-    v: Tensor
-    first: Tensor
+    Gives V [..., H+1, S], and apart its first step [..., S], whose gradient then needs no zeros.
+    """
+    if traced():
+        v = backward_sweep(backup)
+    elif not (torch.is_grad_enabled() and any(map(_needs_gradient, _inputs(backup)))):
+        (v,) = in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon)
+    elif type(backup) in BUILT_IN_BACKUPS and backup.mdp.kernel.has_pullback:
+        v, first = in_pieces(_differentiable, backup, backup.numbers)
+        return v, first.squeeze(-2)
+    else:
+        v = backward_sweep(backup)
+    return v, v.select(-2, 0)
 
-    @classmethod
-    def of(cls, v: Tensor) -> "Values":
-        return cls(v, v.narrow(-2, 0, 1))
 
-
-def values(backup: Backup) -> Values:
-    """`backward_sweep`, differentiable in the rewards, the kernel and a fixed policy."""
-    if traced() or type(backup) not in BUILT_IN_BACKUPS or not backup.mdp.kernel.has_pullback:
-        return Values.of(backward_sweep(backup))
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in _inputs(backup)):
-        return Values(*in_pieces(_differentiable, backup, backup.numbers))
-    return Values.of(*in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon))
+def _needs_gradient(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad
 
 
 def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
@@ -130,12 +131,12 @@ class _Visits(torch.autograd.Function):
         mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
         backup, steps = Fixed(mdp, policy), mdp.horizon * any(ctx.needs_input_grad[3:])
-        v, flow = values(backup).v, _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
+        v, flow = values(backup)[0], _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
         return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
 
 
 def _inflow(of_all: Tensor | None, of_first: Tensor | None) -> Tensor | None:
-    """The gradients in both of the `Values`, as the mass [..., N, S] that enters at each step."""
+    """The gradients in both results of `values`, as the mass [..., N, S] entering at each step."""
     if of_all is None or of_first is None:
         return of_first if of_all is None else of_all
     return of_all + pad(of_first, (0, 0, 0, of_all.shape[-2] - 1))

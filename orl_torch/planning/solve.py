@@ -54,8 +54,8 @@ class Solution:
         if terminal_values is not None:
             last = torch.arange(mdp.horizon + 1, device=mdp.device).unsqueeze(-1) == mdp.horizon
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
-            first = self.v.narrow(-2, 0, 1)
-        self.value = (first.squeeze(-2) * mdp.initial).sum(-1)
+            first = self.v.select(-2, 0)
+        self.value = (first * mdp.initial).sum(-1)
 
     @property
     @_kept

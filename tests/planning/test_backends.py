@@ -13,12 +13,10 @@ from torch.utils.checkpoint import checkpoint
 import orl_torch as orl
 from orl_torch.planning import pieces
 from orl_torch.planning.backends import numba, settling, sizes
+from orl_torch.planning.backends.numba import by_states, factors, jit
 
 import cases
 from agreement import SEEDS, assert_agree, check_against_reference, check_all, random_problem
-
-factors = pytest.importorskip("orl_torch.planning.backends.numba.factors")
-jit = pytest.importorskip("orl_torch.planning.backends.numba.jit")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -45,6 +43,7 @@ def test_the_back_ends_for_large_kernels_agree(seed, kind, threads, compiled, mo
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(settling, "WORK_BETWEEN_TESTS", 0)
     monkeypatch.setattr(jit, "THREAD_WORK", 1)
+    monkeypatch.setattr(by_states, "SHARE", 1)
     check_all(*random_problem(seed + 1000 + seed // 2, kind, stationary=seed % 3 > 0))
 
 
@@ -80,6 +79,23 @@ def test_a_horizon_that_outgrew_its_tables_reads_no_stray_memory(compiled):
     mdp.horizon = 1000
     with pytest.raises(IndexError):
         orl.plan(mdp)
+
+
+@pytest.mark.parametrize("helpers", ["all", "none"])
+def test_threads_share_the_states_of_a_large_table(helpers, threads, compiled, monkeypatch):
+    """A helper that starts late, or never, holds no other thread up."""
+    calls = []
+
+    def in_threads(task, count, work):
+        calls.append(count)
+        jit.in_threads(task, count, work if helpers == "all" else 0)
+
+    monkeypatch.setattr(by_states, "in_threads", in_threads)
+    mdp = orl.envs.random_mdp(12, 403, 7).mdp
+    found = orl.plan(mdp, 0.1).v
+    with orl.backend("reference"):
+        assert_agree(found, orl.plan(mdp, 0.1).v)
+    assert set(calls) == {3}
 
 
 def many_values(seed):

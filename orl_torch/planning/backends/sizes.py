@@ -76,10 +76,12 @@ def is_large_table(kernel: Kernel) -> bool:
 
 def built_in(kernel: Kernel) -> bool:
     """A subclass may have products of its own, and the loops index with 32 bits."""
+    if type(kernel) in (DenseKernel, LowRankKernel):
+        return True
     if type(kernel) is ScaledKernel:
         return built_in(kernel.rows)
     if type(kernel) is SumKernel:
         return all(map(built_in, kernel.terms))
     if type(kernel) is SparseKernel:
         return max(len(kernel.keys), kernel.shape[:-1].numel()) < 2**31 - 1
-    return type(kernel) in (DenseKernel, LowRankKernel)
+    return False

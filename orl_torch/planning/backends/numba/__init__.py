@@ -33,7 +33,7 @@ class Numba:
             return True
         if mdp.dtype != torch.float64:
             return False  # a converted copy would be large
-        if request.result == "values" and backup is not None and eliminates(backup):
+        if request.result == "values" and backup and (eliminates(backup) or _by_states(backup)):
             return True
         # torch shares one product among its threads; the loops need a group for each.
         width = group_width(mdp.kernel, request.members)
@@ -42,12 +42,17 @@ class Numba:
         return math.ceil(request.members / width) >= torch.get_num_threads()
 
     def backward(self, backup: Backup, for_gradient: bool) -> tuple[Tensor, Tensor | None]:
-        from orl_torch.planning.backends.numba import elimination, lone, sweeps
+        small = is_small(backup.mdp)
+        if small and _is_lone(backup):
+            import orl_torch.planning.backends.numba.lone as lone
 
-        if eliminates(backup):
-            return elimination.Elimination(backup).run(), None
-        if _is_lone(backup):
             return lone.Lone(backup).run(), None
+        from orl_torch.planning.backends.numba import by_states, elimination, sweeps
+
+        if not small and eliminates(backup):
+            return elimination.Elimination(backup).run(), None
+        if not small and _by_states(backup):
+            return by_states.ByStates(backup).run(), None
         if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
             return sweeps.with_policy(backup)
         return sweeps.Backward(backup).run(), None
@@ -74,12 +79,19 @@ def eliminates(backup: Backup) -> bool:
     return math.prod(varying) == 1
 
 
+def _by_states(backup: Backup) -> bool:
+    """Whether the kernel is a large table, with too few members to give each thread its own."""
+    kernel, members = backup.mdp.kernel, math.prod(backup.lead[:-1])
+    few = members < torch.get_num_threads() and group_width(kernel, members) == 1
+    return few and is_large_table(kernel)
+
+
 def _is_lone(backup: Backup) -> bool:
-    """Whether this is a hard plan in a small stationary kernel that no batch shares."""
+    """Whether this is a hard plan in a stationary kernel that no batch shares, with few entries."""
     kernel = backup.mdp.kernel
     if not isinstance(backup, Greedy) or group_width(kernel, math.prod(backup.lead[:-1])) > 1:
         return False
-    return is_small(backup.mdp) and row_length(kernel) > 0
+    return row_length(kernel) > 0
 
 
 @cache

@@ -40,7 +40,8 @@ def backward(
             later[state] = at(v, group, stop, lanes)[state]
         for step in range(stop - 1, start - 1, -1):
             if step == stop - 1 or rewards.stride or barred.stride:
-                _pay(paid, kernel, terminal, rewards, barred, group, step, lanes)
+                given, mask = at(rewards, group, step, lanes), at(barred, group, step, lanes)
+                pay(paid, actions, terminal, given, mask, len(barred.flat) > 0)
             signed = writes and rule == GREEDY and magnitudes(later, spare, states)
             if signed:
                 expect(kernel, group, step, spare, panels, lanes)
@@ -62,16 +63,12 @@ def backward(
 
 
 @helper
-def _pay(
-    paid: Any, kernel: Factors, terminal: Any, rewards: Table, barred: Table,
-    group: int, step: int, lanes: Any,
-) -> None:  # fmt: skip
+def pay(paid: Any, actions: int, terminal: Any, given: Any, mask: Any, masked: bool) -> None:
     """A step's rewards: zero in terminal states, and minus infinity where masked."""
-    given, mask = at(rewards, group, step, lanes), at(barred, group, step, lanes)
-    for state in range(kernel.states):
-        for i in range(state * kernel.actions, (state + 1) * kernel.actions):
+    for state in range(len(terminal)):
+        for i in range(state * actions, (state + 1) * actions):
             reward = filled(paid, 0.0) if terminal[state] else given[i]
-            paid[i] = where(mask[i] < 0.0, -inf, reward) if len(barred.flat) else reward
+            paid[i] = where(mask[i] < 0.0, -inf, reward) if masked else reward
 
 
 def forward(

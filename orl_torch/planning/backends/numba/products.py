@@ -25,9 +25,8 @@ def expect(kernel: Factors, group: int, step: int, space: Any, panels: Any, lane
             copy, count = packed(panels + factor.panels, EIGHT), (rows + 7) >> 3
             multiply(copy, count, columns, columns, 1, packed(x, ONE), packed(y, EIGHT), adds)
         elif len(lanes) == 1 and factor.kind == DENSE:
-            for row in range(rows):
-                found = dot(values + (block * rows + row) * columns, packed(x, ONE), columns)
-                y[row] = y[row] + found if adds else filled(y, found)
+            matrix = values + block * rows * columns
+            dots(matrix, rows, columns, packed(x, ONE), packed(y, ONE), adds)
         elif factor.kind == DENSE:
             multiply(values + block * rows * columns, rows, columns, columns, 1, x, y, adds)
         elif factor.kind == SPARSE:
@@ -112,6 +111,33 @@ def dot(row: Any, vector: Any, size: int) -> Any:
     if whole & 1:
         odd += left[whole - 1] * right[whole - 1]
     return total(even + odd)
+
+
+@helper
+def dots(matrix: Any, rows: int, columns: int, x: Any, y: Any, adds: int) -> None:
+    """y = M x for a lone member. Four far-apart rows at a time keep more reads of memory going."""
+    vector, whole, rest, quarter = packed(x, EIGHT), columns >> 3, columns & 7, rows >> 2
+    for row in range(0 if adds else rows):
+        y[row] = 0.0
+    for row in range(quarter):
+        a = packed(matrix + row * columns, EIGHT)
+        b = packed(matrix + (row + quarter) * columns, EIGHT)
+        c = packed(matrix + (row + 2 * quarter) * columns, EIGHT)
+        d = packed(matrix + (row + 3 * quarter) * columns, EIGHT)
+        p = q = r = s = filled(vector, 0.0)
+        for i in range(whole):
+            part = vector[i]
+            p += a[i] * part
+            q += b[i] * part
+            r += c[i] * part
+            s += d[i] * part
+        part = partial(vector, whole, rest)
+        y[row] += total(p + partial(a, whole, rest) * part)
+        y[row + quarter] += total(q + partial(b, whole, rest) * part)
+        y[row + 2 * quarter] += total(r + partial(c, whole, rest) * part)
+        y[row + 3 * quarter] += total(s + partial(d, whole, rest) * part)
+    for row in range(4 * quarter, rows):
+        y[row] += dot(matrix + row * columns, x, columns)
 
 
 @helper

@@ -38,7 +38,7 @@ class Triton(Reference):
 
     def supports(self, request: Request) -> bool:
         mdp = request.mdp
-        if not (self.anywhere or (mdp.device.type == "cuda" and torch.version.hip is None)):
+        if not (self.anywhere or (mdp.terminal.is_cuda and torch.version.hip is None)):
             return False
         return request.compilable and _fits(request) and _pays(request) and usable(mdp.device)
 
