@@ -6,6 +6,8 @@ import resource
 import statistics
 import sys
 import time
+import warnings
+from functools import partial
 
 import numpy as np
 import peers
@@ -14,25 +16,39 @@ from peers import Case
 
 import orl_torch as orl
 
+JAX = [peers.jax_scan, peers.jax_dense]
 PEERS = {
-    "cpu": {"QuantEcon": [peers.quantecon], "JAX": [peers.jax_scan, peers.jax_dense]},
-    "cuda": {"Plain torch": [peers.torch_loop]},
+    "cpu": {"QuantEcon": [peers.quantecon], "JAX": JAX},
+    "cuda": {"JAX": JAX, "JAX, unrolled": [partial(make, unroll=10) for make in JAX]},
 }
 ROUNDS = 3
 
 
+def rewards_for(mdp, tasks):
+    """The MDP's own, or random ones for several tasks."""
+    if tasks == 1:
+        return mdp.rewards.detach().numpy()[None]
+    return np.random.default_rng(0).random((tasks, mdp.states, mdp.actions))
+
+
 def from_env(env, tasks=1, **options):
-    mdp, kernel = env.mdp, env.mdp.kernel
-    shape = (mdp.states * mdp.actions, mdp.states)
-    if isinstance(kernel, orl.SparseKernel):
-        index = torch.stack([kernel.keys // mdp.states, kernel.keys % mdp.states])
-        rows = torch.sparse_coo_tensor(
-            index, kernel.values, shape, check_invariants=True
-        ).coalesce()
-    else:
-        rows = kernel.to_dense().reshape(shape)
-    rewards = np.random.default_rng(0).random((tasks, mdp.states, mdp.actions))
-    return Case(rows, mdp.rewards.numpy()[None] if tasks == 1 else rewards, **options)
+    return Case(peers.as_rows(env.mdp.kernel), rewards_for(env.mdp, tasks), **options)
+
+
+def low_rank(states, anchors):
+    mdp = orl.envs.anchor_mdp(states=states, actions=4, anchors=anchors).mdp
+    rows = peers.as_rows(mdp.kernel) if mdp.kernel.shape.numel() < peers.MOST_CELLS else None
+    return Case(rows, rewards_for(mdp, 1), kernel=mdp.kernel)
+
+
+def fitted(tasks=1):
+    """The counts of 10,000 ICU-Sepsis episodes, with the default fill for unvisited pairs."""
+    env = orl.envs.icu_sepsis()
+    log = orl.sample(env.mdp, env.behavior, 10_000)
+    with torch.no_grad():
+        kernel = orl.TabularModel(env.mdp.states, env.mdp.actions).fit(log).kernel()
+    rows = peers.as_rows(kernel).to_sparse()
+    return Case(rows, rewards_for(env.mdp, tasks), kernel=kernel)
 
 
 def gymnasium(name):
@@ -80,6 +96,12 @@ GROUPS = {
         "Soft, sticky 500 x 10": lambda: sticky(500, 10, temperature=0.1),
         "Soft, sticky 500 x 10, 64 rewards": lambda: sticky(500, 10, 64, temperature=0.1),
     },
+    "low-rank and fitted": {
+        "Low-rank 500 x 4, 8 anchors": lambda: low_rank(500, 8),
+        "Low-rank 100,000 x 4, 16 anchors": lambda: low_rank(100_000, 16),
+        "Fitted to ICU-Sepsis": fitted,
+        "Fitted to ICU-Sepsis, 64 rewards": lambda: fitted(64),
+    },
 }
 GPU_GROUPS = {"for a GPU": {"Sticky 500 x 10, 4,096 rewards": lambda: sticky(500, 10, 4096)}}
 CASES = {name: make for group in (GROUPS | GPU_GROUPS).values() for name, make in group.items()}
@@ -105,7 +127,9 @@ def in_turns(solvers):
 
 
 def as_array(result):
-    return np.squeeze(result.detach().cpu().numpy() if torch.is_tensor(result) else result)
+    return np.squeeze(
+        result.detach().cpu().numpy() if torch.is_tensor(result) else np.asarray(result)
+    )
 
 
 def peak_megabytes(name, device):
@@ -164,19 +188,42 @@ def speed_ups(names, device):
             row(name, str(missing))
 
 
+def main(device, only):
+    header = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
+
+    def mean(title, ratios):
+        bold = f"**{statistics.geometric_mean(ratios):.1f}**"
+        row(f"**Geometric mean: {title}**", *[""] * (len(header) - 4), bold, "", "")
+
+    row(*header)
+    row(*["---"] * len(header))
+    every = []
+    for title, group in (GROUPS | GPU_GROUPS if device == "cuda" else GROUPS).items():
+        if ratios := list(speed_ups([name for name in group if only in name], device)):
+            mean(title, ratios)
+            every += ratios
+    if every:
+        mean("all", every)
+    machine_limits(device)
+
+
+def check_cuda():
+    """Names the card, and refuses a run whose figures would be those of something else."""
+    if not torch.cuda.is_available():
+        sys.exit("torch finds no CUDA device")
+    try:
+        jax = peers.jax_on("cuda")
+    except (ImportError, RuntimeError) as error:
+        sys.exit(f"JAX cannot use the GPU; install the benchmark-cuda extra: {error}")
+    warnings.filterwarnings("error", "planning on .* without Triton")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, JAX {jax.__version__}\n")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=PEERS, default="cpu")
     parser.add_argument("--only", default="", help="run the cases with this in their name")
     options = parser.parse_args()
-    device = options.device
-    if device == "cuda" and not torch.cuda.is_available():
-        sys.exit("torch finds no CUDA device")
-    header = ["Case", "Ours, ms", *PEERS[device], "Speed-up", "Building, ms", "Peak MB"]
-    row(*header)
-    row(*["---"] * len(header))
-    for title, group in (GROUPS | GPU_GROUPS if device == "cuda" else GROUPS).items():
-        if ratios := list(speed_ups([name for name in group if options.only in name], device)):
-            mean = f"**{statistics.geometric_mean(ratios):.1f}**"
-            row(f"**Geometric mean: {title}**", *[""] * (len(header) - 4), mean, "", "")
-    machine_limits(device)
+    if options.device == "cuda":
+        check_cuda()
+    main(options.device, options.only)
