@@ -80,7 +80,7 @@ fit:                 # null is what suits the model
 callbacks: {}
 logger: {}
 trainer:             # add any other argument of Lightning's Trainer with a plus
-  accelerator: auto
+  accelerator: auto  # a GPU for a job large enough to gain from it; or cpu, cuda
   devices: 1
   max_epochs: null
   max_time: null     # of each fit, as DD:HH:MM:SS

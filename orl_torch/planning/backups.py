@@ -119,7 +119,8 @@ class Soft(Backup):
 
     def value(self, later: Tensor, step: int) -> Tensor:
         best, logits = self._logits(self.mask(self.q(later, step), step))
-        return best.squeeze(-1) + self.temperature * logits.logsumexp(-1)
+        # The largest logit is zero already, so `logsumexp` would only look for it again.
+        return best.squeeze(-1) + self.temperature * logits.exp().sum(-1).log()
 
     def policy(self, later: Tensor, step: int | None) -> Tensor:
         return self._logits(self.masked_q(later, step))[1].softmax(-1)

@@ -13,6 +13,17 @@ class LaunchError(RuntimeError):
     """Triton could not compile a program, or could not launch it."""
 
 
+@contextmanager
+def as_launch_error() -> Iterator[None]:
+    """The compiler, the assembler and the driver each have their own errors."""
+    try:
+        yield
+    except (torch.OutOfMemoryError, LaunchError):  # a smaller batch may mend the first
+        raise
+    except Exception as error:
+        raise LaunchError(f"{type(error).__name__}: {error}") from error
+
+
 def usable(device: torch.device) -> bool:
     """Whether programs can run on `device`, as far as is known. The first call imports Triton."""
     if device in _given_up:
@@ -24,7 +35,8 @@ def usable(device: torch.device) -> bool:
         return False
     if INTERPRETED or device.type == "cuda":
         return True
-    _give_up(device, "it needs a CUDA device, or TRITON_INTERPRET=1")
+    if not torch.cuda.is_available():  # beside a GPU, a job's smaller plans stay on the CPU
+        _give_up(device, "it needs a CUDA device, or TRITON_INTERPRET=1")
     return False
 
 

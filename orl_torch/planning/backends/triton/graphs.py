@@ -7,6 +7,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from orl_torch.planning.backends.triton.fallback import as_launch_error
+
 MOST_GRAPHS = 4
 MOST_NUMBERS = 2**23
 """A graph keeps its arrays, so it is bounded. A larger loop does not wait for its launches."""
@@ -40,7 +42,7 @@ def may_capture(device: torch.device) -> bool:
 
 def capture(call: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """A function that replays `call` on the same memory, and gives its result."""
-    with torch.cuda.device(device):
+    with torch.cuda.device(device), as_launch_error():
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import triton
 
-from orl_torch.planning.backends.triton.fallback import LaunchError
+from orl_torch.planning.backends.triton.fallback import LaunchError, as_launch_error
 from orl_torch.planning.backends.triton.operands import Batch
 from orl_torch.planning.backends.triton.tiling import Tiling, power_of_two
 
@@ -73,13 +73,8 @@ def launch(
 ) -> None:
     """Launches `program` on the current stream of `device`, and does not wait for it."""
     # Neither Triton's compiler nor its interpreter promises to be safe in threads.
-    with _lock, _running_on(device):
-        try:
-            program[grid](*operands, **options, enable_fp_fusion=True)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # the compiler, the assembler and the driver each have their own
-            raise LaunchError(f"{type(error).__name__}: {error}") from error
+    with _lock, _running_on(device), as_launch_error():
+        program[grid](*operands, **options, enable_fp_fusion=True)
 
 
 def _running_on(device: torch.device) -> AbstractContextManager[Any]:

@@ -10,6 +10,7 @@ for each value of those in capitals. They have three traps:
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import triton.language as tl
@@ -22,14 +23,16 @@ from orl_torch.planning.backends.triton.tiling import Tiling, power_of_two
 MOST_PARTS, PART_LENGTH = 16, 4096
 """An inner factor with few, long rows has each row summed in parts, by several programs."""
 
+SAME = tl.constexpr(0)
+"""The stride of an axis that a table lacks. As a constant, it takes no register."""
+
 
 class Table(NamedTuple):
-    """A tensor, its stride on each batch axis, and its stride in time if it `VARIES`."""
+    """A tensor, its stride on each batch axis, and its stride in time."""
 
     data: Any
     strides: Any
     step: Any
-    VARIES: Any
 
 
 class Matrix(NamedTuple):
@@ -119,9 +122,9 @@ class Batch:
                 scaled = self.empty(mdp.horizon, mdp.states * (1 if term.shared else mdp.actions))
             tables = self.table(term.scale, 2), self.table(scaled, 1)
             outer = self._matrix(term.outer, width, 0 if inner is None else inner.PARTS.value)
-            products.append(Product(outer, inner, *tables, tl.constexpr(term.shared)))
+            products.append(Product(outer, inner, *tables, _constant(term.shared)))
         has_inner = any(term.inner is not None for term in terms)
-        constants = tl.constexpr(len(terms)), tl.constexpr(has_inner)
+        constants = _constant(len(terms)), _constant(has_inner)
         return Model(tuple(products), mdp.terminal.contiguous(), *constants)
 
     def _inner(self, factor: Factor, tiling: Tiling) -> Inner:
@@ -131,16 +134,27 @@ class Batch:
         parts = min(MOST_PARTS, factor.columns // PART_LENGTH, tiling.team // factor.rows) or 1
         products = self._table(self.empty(self.mdp.horizon, 2 * parts * factor.rows), 1)
         matrix = self._matrix(factor, width, 0)
-        return Inner(matrix, products, tl.constexpr(height), tl.constexpr(parts))
+        return Inner(matrix, products, _constant(height), _constant(parts))
 
     def _matrix(self, factor: Factor, width: int, parts: int) -> Matrix:
         blocks = self._table(factor.blocks, 1 if factor.sparse else 2)
         strides = (0, 0) if factor.sparse else factor.blocks.stride()[-2:]
-        sizes = map(tl.constexpr, (factor.rows, factor.columns, *strides, width, parts))
+        sizes = map(_constant, (factor.rows, factor.columns, *strides, width, parts))
         return Matrix(blocks, factor.values, factor.picks, factor.order, *sizes)
 
     def _table(self, tensor: Tensor, axes: int) -> Table:
-        lead = zip(tensor.shape[:-axes], tensor.stride(), strict=False)
-        strides = [stride if size > 1 else 0 for size, stride in lead]
-        *batch, step = [0] * (self._axes + 1 - len(strides)) + strides
-        return Table(tensor, tuple(batch), step, tl.constexpr(step > 0))
+        return Table(tensor, *_strides(tensor.shape[:-axes], tensor.stride(), self._axes))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _constant(number: int) -> Any:
+    """One object for each number, which Triton's look-up of a program compares quickly."""
+    return tl.constexpr(number)
+
+
+@lru_cache(maxsize=1024)
+def _strides(lead: Sequence[int], strides: Sequence[int], batch_axes: int) -> tuple[Any, Any]:
+    """Those of the batch axes and of time, for a tensor with the leading axes `lead`."""
+    own = [stride if size > 1 else 0 for size, stride in zip(lead, strides, strict=False)]
+    *batch, step = (stride or SAME for stride in [0] * (batch_axes + 1 - len(own)) + own)
+    return tuple(batch), step

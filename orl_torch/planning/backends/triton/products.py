@@ -185,16 +185,16 @@ def _products(
 def _entries(
     matrix: Matrix, block: tl.tensor, row: tl.tensor, live: tl.tensor, start: tl.tensor
 ) -> tl.tuple:  # fmt: skip
-    """A stretch of each row's entries, and their columns. Past a row's end they are 0 and -1."""
+    """A stretch of each row's entries, and their columns. Past a row's end the entries are 0."""
     k = start + tl.arange(0, matrix.WIDTH)[None, None, :]
     if matrix.entries is None:
         place = row[:, :, None] * matrix.DOWN + k * matrix.ACROSS
         entry = tl.load(block + place, live[:, :, None] & (k < matrix.COLUMNS), 0.0)
-        column = tl.where(k < matrix.COLUMNS, k, -1)
+        column = k
     else:
         place = tl.load(block + row, live, 0)[:, :, None] + k
         inside = place < tl.load(block + row + 1, live, 0)[:, :, None]
-        column = tl.load(matrix.picks + place, inside, -1)
+        column = tl.load(matrix.picks + place, inside, 0)
         if matrix.order is not None:
             place = tl.load(matrix.order + place, inside, 0)
         entry = tl.load(matrix.entries + place, inside, 0.0)
@@ -206,12 +206,16 @@ def _weighted(
     matrix: Matrix, entry: tl.tensor, column: tl.tensor, x: tl.tensor, SIZES: tl.constexpr
 ) -> tl.tuple:
     """Each entry times its column's number in the vector at `x`, and times that number's size."""
-    number = tl.load(x + column, column >= 0, 0.0)
+    if matrix.entries is not None:
+        # A mask on this read would cost more than keeping the padding's NaN out afterwards.
+        number = tl.where(entry != 0, tl.load(x + column), 0.0)
+    else:
+        number = tl.load(x + column, column < matrix.COLUMNS, 0.0)
     for part in tl.static_range(1, matrix.PARTS):
-        number += tl.load(x + part * matrix.COLUMNS + column, column >= 0, 0.0)
+        number += tl.load(x + part * matrix.COLUMNS + column, column < matrix.COLUMNS, 0.0)
     size = tl.abs(number)
     if SIZES and matrix.PARTS > 0:
         size = tl.zeros(size.shape, size.dtype)
         for part in tl.static_range(matrix.PARTS, 2 * matrix.PARTS):
-            size += tl.load(x + part * matrix.COLUMNS + column, column >= 0, 0.0)
+            size += tl.load(x + part * matrix.COLUMNS + column, column < matrix.COLUMNS, 0.0)
     return entry * number, entry * size

@@ -28,9 +28,7 @@ def at(table: Table, member: tl.tuple, step: tl.tensor) -> tl.tensor:
     start = table.data
     for axis in tl.static_range(len(member)):
         start += member[axis] * table.strides[axis]
-    if table.VARIES:
-        start += tl.cast(step, tl.int64) * table.step
-    return start
+    return start + tl.cast(step, tl.int64) * table.step
 
 
 @jit
