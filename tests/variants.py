@@ -45,7 +45,7 @@ def problems():
     yield problem("dense", 20, 4)
     yield problem("dense", 100, 3, dtype=torch.float32)
     yield problem("dense", 500, 10)
-    yield problem("sparse", 30, 1, lead=(H,), members=(2, 3))
+    yield problem("sparse", 30, 1, lead=(H,), members=(2, 1, 3))
     yield problem("low_rank", 40, 5, members=(300,))
     yield problem("scaled", 60, 2, members=(2,), dtype=torch.float32)
     yield fitted(16, 2)

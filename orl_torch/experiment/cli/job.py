@@ -93,9 +93,8 @@ def _planning_device(source: Any, settings: Settings) -> torch.device:
 
 def _device_note(trained_on: torch.device | None, planned_on: torch.device) -> str:
     """What `accelerator=auto` took. A run may train nothing."""
-    training, planning = (
-        "CPU" if x.type == "cpu" else "GPU" for x in (trained_on or planned_on, planned_on)
-    )
+    training = "CPU" if (trained_on or planned_on).type == "cpu" else "GPU"
+    planning = "CPU" if planned_on.type == "cpu" else "GPU"
     if training == planning:
         return f"accelerator=auto took the {training}."
     return f"accelerator=auto took the {training} for training and the {planning} for planning."

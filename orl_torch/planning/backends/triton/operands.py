@@ -1,11 +1,13 @@
 """Tensors and terms as the programs read them.
 
 Triton takes these tuples as arguments. It compiles for each pattern of None among their fields, and
-for each value of those in capitals. They have three traps:
+for each value of those in capitals. They have these traps:
 
 - Assigning one to a variable turns its constants into tensors, so programs pass them on whole.
 - No field may be called `values` or `type`.
 - Triton 3.6 cannot take the length of one that holds None, nor compare it with None.
+- It also loses the constants of an inner tuple, unless the outer one ends with a constant or holds
+  tuples alone.
 """
 
 import math
@@ -28,11 +30,12 @@ SAME = tl.constexpr(0)
 
 
 class Table(NamedTuple):
-    """A tensor, its stride on each batch axis, and its stride in time."""
+    """A tensor, its stride on each batch axis, and that in time, where it `VARIES`."""
 
     data: Any
     strides: Any
     step: Any
+    VARIES: Any
 
 
 class Matrix(NamedTuple):
@@ -153,8 +156,8 @@ def _constant(number: int) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _strides(lead: Sequence[int], strides: Sequence[int], batch_axes: int) -> tuple[Any, Any]:
-    """Those of the batch axes and of time, for a tensor with the leading axes `lead`."""
+def _strides(lead: Sequence[int], strides: Sequence[int], batch_axes: int) -> tuple[Any, ...]:
+    """The fields of a `Table` after its data, for a tensor with the leading axes `lead`."""
     own = [stride if size > 1 else 0 for size, stride in zip(lead, strides, strict=False)]
     *batch, step = (stride or SAME for stride in [0] * (batch_axes + 1 - len(own)) + own)
-    return tuple(batch), step
+    return tuple(batch), step, _constant(step is not SAME)

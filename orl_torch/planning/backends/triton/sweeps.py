@@ -9,7 +9,7 @@ from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.triton import launching, loops, rules
 from orl_torch.planning.backends.triton.factors import Term, terms_of
-from orl_torch.planning.backends.triton.operands import SAME, Batch
+from orl_torch.planning.backends.triton.operands import Batch
 from orl_torch.planning.backends.triton.tiling import Tiling, power_of_two, rows_of, tiling
 from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft, tie_width
 
@@ -35,7 +35,7 @@ def backward(
         batch.model(mdp, terms, tiles), *choices, batch.table(v, 1), batch.table(policy, 2),
         float(mdp.discount), *temperature_of(backup), tie_width(mdp.dtype),
         RULE=RULES[type(backup)], SOLVES=known is None,
-        VARIES=any(x is not None and x.step is not SAME for x in choices),
+        VARIES=any(x is not None and x.VARIES.value for x in choices),
     )  # fmt: skip
     return v, policy
 
