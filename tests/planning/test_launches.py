@@ -33,10 +33,11 @@ def small_mdp(kind, device, train_kernel=False, train_rewards=False):
 @pytest.mark.parametrize("kind", cases.KINDS)
 @pytest.mark.parametrize("temperature", [0, 0.5])
 @pytest.mark.parametrize("in_teams", [False, True])
-def test_a_small_plan_takes_few_launches(kind, temperature, in_teams, simulation, request):
+def test_a_small_plan_takes_few_launches(
+    kind, temperature, in_teams, simulation, request, monkeypatch
+):
     if in_teams:
         request.getfixturevalue("teams")
-        monkeypatch = request.getfixturevalue("monkeypatch")
         monkeypatch.setattr("orl_torch.planning.backends.triton.factors.COPIED_FROM", 2**16)
     request.getfixturevalue("simulated_triton")
     mdp = small_mdp(kind, simulation.DEVICE)
@@ -45,7 +46,10 @@ def test_a_small_plan_takes_few_launches(kind, temperature, in_teams, simulation
     def gradient():
         torch.autograd.grad(orl.plan(trained, temperature).value, trained.rewards)
 
-    for call, most in [(lambda: orl.plan(mdp, temperature).value, 4), (gradient, 9)]:
+    def value():
+        return orl.plan(mdp, temperature).value
+
+    for call, most in [(value, 4 if in_teams else 3), (gradient, 9 if in_teams else 7)]:
         seen = after_warm_up(simulation, call)
         launches = [name for name in seen.launches if "fill_" not in name]  # the NaNs of `teams`
         assert len(launches) <= most, launches
@@ -53,7 +57,8 @@ def test_a_small_plan_takes_few_launches(kind, temperature, in_teams, simulation
 
 
 @pytest.mark.parametrize(
-    ("kind", "most"), [("dense", 9), ("sparse", 12), ("low_rank", 12), ("sum", 16), ("scaled", 18)]
+    ("kind", "most"),
+    {"dense": 9, "sparse": 12, "low_rank": 12, "sum": 16, "scaled": 18, "shared_row": 19}.items(),
 )
 def test_a_gradient_in_the_kernel_too(kind, most, simulation, simulated_triton):
     mdp = small_mdp(kind, simulation.DEVICE, train_kernel=True, train_rewards=True)
