@@ -90,7 +90,9 @@ def _best(
     assert isinstance(totals, Tensor)
     if totals.min() >= least:
         return int(action)
-    holds = answers[:, first := int(totals.argmin())] > 0
+    # Two orders of the same questions tie. The stronger question, not rounding, should go first.
+    first = int((totals <= totals.min() + 1e-9 * least).nonzero()[0])
+    holds = answers[:, first] > 0
     yes, no = (_best(questions, answers[x], loss[x], cost, depth - 1) for x in (holds, ~holds))
     return replace(questions[first], yes=yes, no=no)
 
