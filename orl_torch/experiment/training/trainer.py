@@ -71,7 +71,10 @@ def prepare(
 
 
 def fit(fitting: Fitting, ckpt_path: str | Path | None = None, **options: Any) -> torch.device:
-    """Train, and give the device that did. The model keeps its own and its dtype, in eval mode."""
+    """Train, and leave the model on its own device and in its own dtype, in eval mode.
+
+    Gives the device that the training ran on.
+    """
     device = training_device(fitting.work, options)
     with repeatable_training(device):  # from before the `Trainer`, which changes global settings
         trainer = make_trainer(fitting, **options)

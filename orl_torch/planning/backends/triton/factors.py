@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from orl_torch.kernels import DenseKernel, Kernel, LowRankKernel, ScaledKernel, SparseKernel
+from orl_torch.kernels import DenseKernel, LowRankKernel, ScaledKernel, SparseKernel
 from orl_torch.kernels.csr import SparseMatrix
 
 COPIED_FROM, COPIED_UP_TO = 2**16, 2**26
@@ -53,13 +53,8 @@ class Term(NamedTuple):
     shared: bool = False
 
 
-def terms_of(kernel: Kernel, transposed: bool) -> list[Term]:
-    """The terms that add up to P or, if `transposed`, to its transpose."""
-    terms = _terms(kernel, transposed)
-    return terms if kernel.actions > 1 else [term._replace(shared=False) for term in terms]
-
-
-def _terms(kernel: Any, transposed: bool) -> list[Term]:
+def terms_of(kernel: Any, transposed: bool) -> list[Term]:
+    """The terms that add up to a built-in `kernel` or, if `transposed`, to its transpose."""
     shared = kernel.actions == 1
     if isinstance(kernel, DenseKernel):
         return [Term(_dense(kernel.table.flatten(-3, -2), transposed), shared=shared)]
@@ -71,8 +66,8 @@ def _terms(kernel: Any, transposed: bool) -> list[Term]:
         outer, inner = (basis, weights) if transposed else (weights, basis)
         return [Term(outer, inner, shared=shared)]
     if isinstance(kernel, ScaledKernel):
-        return [_scaled(term, kernel.weights) for term in _terms(kernel.rows, transposed)]
-    return [term for part in kernel.terms for term in _terms(part, transposed)]
+        return [_scaled(term, kernel.weights) for term in terms_of(kernel.rows, transposed)]
+    return [term for part in kernel.terms for term in terms_of(part, transposed)]
 
 
 def _scaled(term: Term, weights: Tensor) -> Term:
