@@ -140,6 +140,10 @@ def check_horizon(value: Any) -> int:
 
 def check_range(name: str, value: Any, low: float, high: float = math.inf) -> float:
     """`value` as a float, if it is a finite number in [low, high]."""
+    if isinstance(value, Tensor) and value.ndim == 0:
+        if value.requires_grad:
+            raise InputError(f"there is no gradient in the {name}: pass it as float({name})")
+        value = value.item()
     if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
         bounds = f" from {low:g}" * math.isfinite(low) + f" up to {high:g}" * math.isfinite(high)
         raise InputError(f"{name} must be a finite number{bounds}, not {value!r}")

@@ -21,9 +21,10 @@ from orl_torch.checks import (
     sum_tolerance,
 )
 from orl_torch.kernels import DenseKernel, Kernel, as_kernel
-from orl_torch.kernels.changes import Originals, versions
+from orl_torch.kernels.changes import Originals, Version, versions
 from orl_torch.kernels.convert import expected, without_rows
 from orl_torch.mdp_inputs import Inputs, check_policy, promote
+from orl_torch.modes import full_precision
 from orl_torch.tracing import eager, traced
 
 
@@ -47,6 +48,7 @@ class MDP:
     """
 
     @eager
+    @full_precision
     def __init__(
         self,
         transitions: Any,
@@ -63,8 +65,8 @@ class MDP:
         self.horizon = check_horizon(horizon)
         self.discount = check_range("discount", discount, 0, 1)
         kernel = as_kernel(transitions)
-        rewards = None if rewards is None else as_tensor("rewards", rewards)
-        self.kernel = promote(kernel, rewards)
+        table = None if rewards is None else as_tensor("rewards", rewards)
+        self.kernel = promote(kernel, table)
         self._inputs.check_steps("transitions", kernel.shape[:-3], per_step)
         self.terminal = self._inputs.terminal(terminal)
         self.allowed, self.has_mask = self._allowed(allowed), allowed is not None
@@ -73,7 +75,7 @@ class MDP:
         self._set_rewards(rewards, transition_rewards, per_step, terminal_values)
         clean = without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
         if clean is not kernel:
-            self.kernel = promote(clean, rewards)
+            self.kernel = promote(clean, table)
         self._check_kernel(clean, may_lose_mass=isinstance(transitions, Kernel))
         self._watch("transitions", transitions, self.kernel)
         self._watch("allowed", allowed, self.allowed)
@@ -83,6 +85,12 @@ class MDP:
     @property
     def rewards(self) -> Tensor:
         """Each pair's expected reward, with what its next state pays: [S, A] or [..., T, S, A]."""
+        if self.transition_rewards is None and self.terminal_values is None:
+            return self.pair_rewards
+        return self._all_rewards()
+
+    @full_precision
+    def _all_rewards(self) -> Tensor:
         total = self.pair_rewards
         if self.transition_rewards is not None:
             total = total + self._on_transitions(self.transition_rewards)
@@ -224,7 +232,7 @@ class MDP:
         self.transition_rewards = (
             None if on_transitions is None else self._transition_rewards(on_transitions)
         )
-        self._expected: dict[tuple[int, ...], Tensor] = {}
+        self._expected: dict[tuple[Version, ...], Tensor] = {}
         self._watch("rewards", rewards, self.pair_rewards)
         self._watch("transition_rewards", on_transitions, self.transition_rewards)
         self._watch("terminal_values", at_end, self.terminal_values)

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from orl_torch.modes import full_precision
+from orl_torch.tracing import row_by_row
+
 _GATHERED_AT_ONCE = 2**18
 _GATHERED_ON_A_GPU = 2**24
 """There, launches cost more than cache misses."""
@@ -157,6 +160,8 @@ class _Product(torch.autograd.Function):
         return matrix.product(vectors, transposed)
 
     @staticmethod
+    @row_by_row
+    @full_precision
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (vectors,) = ctx.saved_tensors
         sides = (vectors, grad) if ctx.transposed else (grad, vectors)

@@ -153,7 +153,7 @@ class SparseKernel(Kernel):
         sizes = step.bincount(minlength=self.steps).tolist()
         keys = (block // self.steps * cells + self.keys % cells)[order].split_with_sizes(sizes)
         shape = (*self.shape[:-4], 1, *self.shape[-3:])
-        with torch.enable_grad():  # the cache outlives the caller's grad mode
+        with torch.inference_mode(False), torch.enable_grad():  # the cache outlives the mode
             values = self.values[order].split_with_sizes(sizes)
             parts = zip(keys, values, strict=True)
             return [self._like(SparseKernel(*part, shape)) for part in parts]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Concatenate, NamedTuple
 
-import torch
 from torch import Tensor
 
 from orl_torch.checks import check_range
@@ -17,6 +16,7 @@ from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.enumeration import worst_policy
 from orl_torch.metrics.policy_search import PolicySearch
 from orl_torch.metrics.reward_search import RewardSearch
+from orl_torch.modes import ordinary_mode
 from orl_torch.planning import plan
 from orl_torch.planning.backends import repeatable
 from orl_torch.tracing import Arguments
@@ -46,7 +46,7 @@ def _repeatable(
 
     @wraps(bracket)
     def run(pair: Comparison, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Bracket:
-        with torch.no_grad(), repeatable(), deterministic(pair.true.device):
+        with ordinary_mode(), repeatable(), deterministic(pair.true.device):
             return bracket(pair, *args, **kwargs)
 
     return run

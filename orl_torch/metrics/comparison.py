@@ -11,6 +11,7 @@ from orl_torch.checks import InputError
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.metrics.overlap import overlap
+from orl_torch.modes import ordinary_mode
 from orl_torch.planning import Solution, evaluate, plan
 from orl_torch.planning.backups import Fixed
 
@@ -21,7 +22,7 @@ class Comparison:
     Errors are taken over the `first` pairs [S, A]: by default, all that are allowed.
     """
 
-    @torch.no_grad()
+    @ordinary_mode()
     def __init__(self, true: MDP, fitted: MDP, first: Tensor | None = None) -> None:
         for name, mdp in (("true", true), ("fitted", fitted)):
             if not isinstance(mdp, MDP) or mdp.batch_shape:
@@ -29,7 +30,7 @@ class Comparison:
         for name in ("states", "actions", "horizon", "discount"):
             if (ours := getattr(true, name)) != (theirs := getattr(fitted, name)):
                 raise InputError(f"true and fitted differ in {name}: {ours} and {theirs}")
-        true, fitted = true.settled(), fitted.settled()
+        true, fitted = _differentiable(true.settled()), _differentiable(fitted.settled())
         self.unrestricted = true.to(dtype=torch.float64)
         self.true = self.unrestricted.with_allowed(fitted.allowed)
         self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)
@@ -67,6 +68,17 @@ class Comparison:
         if rewards is not None:
             true, fitted = (mdp.with_rewards(rewards, per_step=True) for mdp in (true, fitted))
         return plan(true).v[..., 0, :] - follow(true, plan(fitted).policy)[..., 0, :]
+
+
+def _differentiable(mdp: MDP) -> MDP:
+    """A search takes gradients through it, which tensors from inference mode do not allow."""
+    tensors = mdp.rewards, mdp.allowed, mdp.terminal, mdp.initial, *mdp.kernel.tensors
+    if not any(x.is_inference() for x in tensors):
+        return mdp
+    other = copy.copy(mdp)
+    other.kernel = mdp.kernel.map(Tensor.clone)
+    vars(other).update({k: x.clone() for k, x in vars(mdp).items() if isinstance(x, Tensor)})
+    return other
 
 
 def follow(mdp: MDP, policy: Tensor) -> Tensor:

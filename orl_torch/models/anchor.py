@@ -12,6 +12,7 @@ from orl_torch.models.base import TransitionModel
 from orl_torch.models.encoders import FixedWeights, LearnedWeights
 from orl_torch.models.modes import evaluating
 from orl_torch.models.simplex import Simplex
+from orl_torch.modes import full_precision
 
 EM_TOLERANCE = 1e-9
 """EM stops when a round gains less than this, in nats a transition."""
@@ -83,6 +84,7 @@ class AnchorModel(TransitionModel):
         self.table.reset(torch.arange(anchors).repeat(outcomes), mass.flatten(), logits)
 
     @torch.no_grad()
+    @full_precision
     def fit(self, log: Log, max_rounds: int | None = None) -> Self:
         """EM on the anchor rows, with the features held fixed."""
         self.eval().observe(log)

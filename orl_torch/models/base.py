@@ -14,6 +14,7 @@ from orl_torch.mdp import MDP
 from orl_torch.models.modes import evaluating
 from orl_torch.models.resizable import Resizable
 from orl_torch.models.statistics import Statistics
+from orl_torch.modes import without_autocast
 
 
 class TransitionModel(Resizable, ABC):
@@ -140,7 +141,7 @@ class TransitionModel(Resizable, ABC):
     ) -> MDP:
         """The fitted MDP, with the log's start distribution and, unless given, mean rewards."""
         counts, horizon = self.counts, check_horizon(horizon)
-        with evaluating(self):
+        with evaluating(self), without_autocast():
             kernel = self.kernel(horizon)
         return MDP(
             kernel,

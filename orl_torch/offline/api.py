@@ -9,6 +9,7 @@ import torch
 from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
 from orl_torch.data import Log
 from orl_torch.models import TransitionModel
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline import given, selection, tabulating
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
@@ -40,7 +41,7 @@ LONG_TABLE = 12
 """A policy of more states than this also gets a short rule."""
 
 
-@torch.no_grad()
+@ordinary_mode()
 def learn(
     log: Log,
     horizon: int,
@@ -100,7 +101,7 @@ def learn(
     return found if has_tasks(rewards) else found[0]
 
 
-@torch.no_grad()
+@ordinary_mode()
 def estimate(
     log: Log,
     policy: Any,

@@ -12,6 +12,7 @@ import torch
 
 from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
 from orl_torch.data import Log
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline import given, tabulating
 from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, CrossFitted
@@ -72,7 +73,7 @@ class Compared:
         return "\n".join([*lines, f"Could be the best: {', '.join(map(str, self.contenders))}."])
 
 
-@torch.no_grad()
+@ordinary_mode()
 def compare(
     log: Log,
     policies: Mapping[str, Any],

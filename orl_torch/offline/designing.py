@@ -9,6 +9,7 @@ from torch import Tensor
 from orl_torch.checks import InputError, check_choice, check_count, check_range
 from orl_torch.data import Log
 from orl_torch.kernels.axes import as_tasks
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline import selection
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare, screened
 from orl_torch.offline.episodes import MIN_EPISODES
@@ -24,7 +25,7 @@ BOLDNESS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 """The shares of exploring decisions that are tried in turn, until one may break the floor."""
 
 
-@torch.no_grad()
+@ordinary_mode()
 def design(
     log: Log,
     horizon: int,

@@ -18,6 +18,7 @@ from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.policy_search import PolicySearch
 from orl_torch.models import TabularModel
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline.crossfit import prepare
 from orl_torch.offline.diagnostics import table_fault
 from orl_torch.offline.resampling import Resampler
@@ -33,7 +34,7 @@ LEAST_MARGIN = 1.15
 """Over the median. With many pairs the draws differ by less than the bootstrap's own bias."""
 
 
-@torch.no_grad()
+@ordinary_mode()
 @repeatable()
 def uniform_radius(
     log: Log,

@@ -20,11 +20,12 @@ from torch.nn.functional import pad
 
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
+from orl_torch.modes import full_precision
 from orl_torch.planning import backends
 from orl_torch.planning.backups import BUILT_IN_BACKUPS, NUMBERS_AT_ONCE, Backup, Fixed
 from orl_torch.planning.pieces import in_pieces
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
-from orl_torch.tracing import traced
+from orl_torch.tracing import Gradients, row_by_row, traced
 
 
 def values(backup: Backup) -> tuple[Tensor, Tensor]:
@@ -70,12 +71,11 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
     return result
 
 
-Gradients = tuple[Tensor | None, ...]
-
-
 def _on_the_same_back_ends(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
     """On a GPU, autograd runs in a thread of its own, which `backend` does not reach."""
 
+    @row_by_row
+    @full_precision
     @wraps(backward)
     def run(ctx: Any, *grads: Tensor | None) -> Gradients:
         with backends.backend(ctx.backend):

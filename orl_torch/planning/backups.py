@@ -18,9 +18,12 @@ NUMBERS_AT_ONCE = 2**22
 """Up to this size, the policies of all steps are found in one product."""
 
 
-def tie_width(dtype: torch.dtype) -> float:
-    """Action values this far apart, relative to their terms, count as tied: 8 rounding errors."""
-    return 8 * torch.finfo(dtype).eps
+TIE_WIDTH = 8 * torch.finfo(torch.float64).eps
+"""Action values this far apart, relative to their terms, count as tied.
+
+It is the same in every dtype. Eight of float32's rounding errors can be a real gap, which a policy
+would lose at every step.
+"""
 
 
 class Backup(ABC):
@@ -36,6 +39,12 @@ class Backup(ABC):
     def numbers(self) -> int:
         """The size of Q over all steps."""
         return math.prod(self.lead[:-1]) * self.mdp.horizon * self.mdp.states * self.mdp.actions
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that its equation reads."""
+        mdp = self.mdp
+        return mdp.rewards, mdp.allowed, mdp.terminal, *mdp.kernel.tensors
 
     def __call__(self, later: Tensor, step: int) -> Tensor:
         """V [..., 1, S] at `step`."""
@@ -106,7 +115,7 @@ class Greedy(Backup):
             magnitude = q.clamp(min=0)
         else:
             magnitude = self._backup(rewards.abs(), later.abs(), step)
-        tied = q >= q.amax(-1, keepdim=True) - magnitude * tie_width(q.dtype)
+        tied = q >= q.amax(-1, keepdim=True) - magnitude * TIE_WIDTH
         return q.new_zeros(()).expand_as(q).scatter(-1, tied.byte().argmax(-1, keepdim=True), 1)
 
 
@@ -142,6 +151,10 @@ class Fixed(Backup):
     def __init__(self, mdp: MDP, given: Tensor) -> None:
         super().__init__(mdp)
         self.given, self.lead = given, common_lead(self.lead, given.shape[:-2])
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.given, *super().tensors
 
     def value(self, later: Tensor, step: int) -> Tensor:
         return (at_step(self.given, step) * self.q(later, step)).sum(-1)

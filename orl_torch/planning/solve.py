@@ -10,26 +10,41 @@ from torch import Tensor
 from orl_torch.checks import InputError, as_floats, check_entries, check_range, check_sums
 from orl_torch.kernels import LowRankKernel
 from orl_torch.kernels.axes import common_lead
+from orl_torch.kernels.changes import versions
 from orl_torch.mdp import MDP
+from orl_torch.modes import full_precision
 from orl_torch.planning import adjoint, backends
 from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
 from orl_torch.tracing import eager, traced
+
+MOST_ROUNDING = 0.25
+"""In 16 bits, the share of one step's reward that rounding a value may lose."""
 
 
 def _kept(compute: Callable[["Solution"], Tensor]) -> Callable[["Solution"], Tensor]:
     """Computed once, with the gradients of `v` whatever the mode it is first read in."""
 
     @eager
+    @full_precision
     @wraps(compute)
     def read(self: "Solution") -> Tensor:
         if traced():  # a transform's wrappers must not outlive it
             return compute(self)
         if compute.__name__ not in self._read:
-            with torch.set_grad_enabled(self.v.requires_grad):
-                self._read[compute.__name__] = compute(self)
+            self._check_unchanged()
+            with torch.inference_mode(False), torch.set_grad_enabled(self.v.requires_grad):
+                self._read[compute.__name__] = result = compute(self)
+            if result.grad_fn is not None and result.dtype == torch.float32:
+                result.grad_fn.register_prehook(_refuse_autocast)
         return self._read[compute.__name__]
 
     return read
+
+
+def _refuse_autocast(grads: tuple[Tensor | None, ...]) -> None:
+    """Autograd would round the products that lead to Q, and so lose small gaps between actions."""
+    if any(x is not None and torch.is_autocast_enabled(x.device.type) for x in grads):
+        raise InputError("call backward outside the autocast block: a plan needs full precision")
 
 
 class Solution:
@@ -39,7 +54,8 @@ class Solution:
         v: state values [..., H+1, S]; the last step holds the terminal values, or zero.
         value: the value from the start distribution [...].
 
-    `q`, `policy` and `log_policy` are computed from the MDP when they are first read.
+    `q`, `policy` and `log_policy` are computed from the MDP when they are first read. That is
+    refused if its tensors have changed in place since, as by an optimizer's step.
     """
 
     def __init__(self, backup: Backup, terminal_values: Tensor | None = None) -> None:
@@ -56,6 +72,14 @@ class Solution:
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
             first = self.v.select(-2, 0)
         self.value = (first * mdp.initial).sum(-1)
+        self._versions = None if traced() else versions(backup.tensors)
+
+    def _check_unchanged(self) -> None:
+        if self._versions not in (None, versions(self._backup.tensors)):
+            raise InputError(
+                "the MDP or the policy changed in place after it was solved: solve it again, or "
+                "read the solution's q and policy before the change"
+            )
 
     @property
     @_kept
@@ -84,6 +108,7 @@ class Solution:
         later = self._v[..., 1:, :]
         return self._backup.log_policy(later, None).expand(*later.shape, -1)
 
+    @full_precision
     def q_for(self, weights: Any, rewards: Any) -> Tensor:
         """Action values [..., H, N] of N choices that are in no table, in a low-rank model.
 
@@ -92,6 +117,8 @@ class Solution:
         mdp, kernel = self._backup.mdp, self._backup.mdp.kernel
         if not isinstance(kernel, LowRankKernel):
             raise InputError("q_for needs an MDP with a low-rank kernel")
+        if not traced():
+            self._check_unchanged()
         mix, pay = (
             as_floats("weights", weights).to(self.v),
             as_floats("rewards", rewards).to(self.v),
@@ -104,6 +131,7 @@ class Solution:
 
 
 @eager
+@full_precision
 def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     """The optimal values and policy; above temperature 0, the entropy-regularised ones.
 
@@ -119,6 +147,7 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
 
 
 @eager
+@full_precision
 def evaluate(mdp: MDP, policy: Any) -> Solution:
     """The values of `policy`: probabilities [S, A] or [..., T, S, A].
 
@@ -130,6 +159,7 @@ def evaluate(mdp: MDP, policy: Any) -> Solution:
 
 
 @eager
+@full_precision
 def occupancy(mdp: MDP, policy: Any) -> Tensor:
     """The probability of taking each pair at each step [..., H, S, A], undiscounted.
 
@@ -142,4 +172,10 @@ def occupancy(mdp: MDP, policy: Any) -> Tensor:
 def _settled(mdp: MDP) -> MDP:
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}: try its .mdp")
+    steps = min(mdp.horizon, 1 / max(1 - mdp.discount, 1e-9))
+    if mdp.dtype.itemsize < 4 and steps * torch.finfo(mdp.dtype).eps > MOST_ROUNDING:
+        raise InputError(
+            f"{mdp.dtype} has too little precision to add up {mdp.horizon:,} steps: "
+            "plan in mdp.to(torch.float32)"
+        )
     return mdp.settled()

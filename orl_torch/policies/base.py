@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, as_indices, check_count, refuse
 from orl_torch.data import Column, Labels, Observations
 from orl_torch.data.log import Headers
+from orl_torch.modes import ordinary_mode
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ class Policy(ABC):
     def chances(self, observations: Observations, step: Tensor) -> Tensor:
         """[N, A] in float64, for checked rows at the steps `step` [N]."""
 
-    @torch.no_grad()
+    @ordinary_mode()
     def predict_proba(self, rows: Any, step: Any) -> Any:
         """A NumPy array [N, A] of chances, in the order of `action_labels`.
 

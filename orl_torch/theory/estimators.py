@@ -25,9 +25,10 @@ def opema_estimate(log: Log, policy: Any, horizon: int) -> Tensor:
 def split_estimate(log: Log, policy: Any, horizon: int, folds: int, seed: int = 0) -> Tensor:
     """Algorithm 2 (TMIS): the mean of OPEMA over `folds` random, even shares of the episodes.
 
-    `policy` is [S, A] or [..., T, S, A], and the result is [...]. `seed` draws the shares.
+    `policy` is [S, A] or [..., T, S, A], and the result is [...]. `seed` draws the shares, each
+    of whole groups.
     """
-    check_range("folds", check_count("folds", folds), 1, log.episodes)
+    check_range("folds", check_count("folds", folds), 1, int(log.group_index.max()) + 1)
     fold = log.folds(folds, seed)
     shares = (log.select(fold == number) for number in range(folds))
     return torch.stack([opema_estimate(share, policy, horizon) for share in shares]).mean(0)

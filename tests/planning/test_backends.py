@@ -158,7 +158,6 @@ def test_a_checkpoint_may_be_recomputed_on_another_back_end():
 def test_the_policy_is_that_of_the_solutions_own_q(compiled):
     mdp = orl.envs.random_mdp().mdp
     soft = orl.plan(mdp, 1.0)
-    mdp.rewards.neg_()
     assert_agree(soft.policy, soft.q.softmax(-1))
 
 
@@ -171,12 +170,18 @@ def double(number):
     return 2 * number
 
 
-def test_a_damaged_cache_is_passed_over(tmp_path, monkeypatch):
+@pytest.mark.parametrize("suffix", ["nbc", "nbi"])
+@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:600] + bytes(64) + x[664:]])
+def test_a_damaged_cache_is_rewritten(tmp_path, monkeypatch, suffix, damage):
     monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
     assert jit.loop.__wrapped__(double)(2) == 4
-    (stored,) = tmp_path.rglob("*.nbc")
-    stored.write_bytes(b"")
+    (stored,) = tmp_path.rglob(f"*.{suffix}")
+    stored.write_bytes(damaged := damage(stored.read_bytes()))
     assert jit.loop.__wrapped__(double)(3) == 6
+    assert stored.read_bytes() != damaged
+    written = stored.stat().st_ino, stored.stat().st_mtime_ns
+    assert jit.loop.__wrapped__(double)(4) == 8
+    assert (stored.stat().st_ino, stored.stat().st_mtime_ns) == written
 
 
 def test_plans_go_on_without_numba(compiled, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 
 from orl_torch.data import Log, Transitions
 from orl_torch.models import TransitionModel
@@ -20,8 +21,7 @@ class TransitionData(LightningDataModule):
         self.training = model.seen
         self.held_out: Transitions | None = None
         if held_out and log.episodes > 1:
-            count = min(max(1, round(held_out * log.episodes)), log.episodes - 1)
-            kept_back = log.folds(log.episodes, seed) < count
+            kept_back = held_out_rows(log, held_out, seed)
             parts = [model.tally(log.select(rows)) for rows in (~kept_back, kept_back)]
             if all(len(part.times) for part in parts):
                 self.training, self.held_out = parts
@@ -32,6 +32,27 @@ class TransitionData(LightningDataModule):
     def train_dataloader(self) -> "Shards":
         assert self.trainer is not None
         return Shards(self, self.trainer.global_rank, self.trainer.world_size)
+
+
+def held_out_rows(log: Log, share: float, seed: int) -> Tensor:
+    """The rows [N] of random groups that hold about a `share` of the episodes: some, never all.
+
+    Where no group is small enough for that, single episodes are drawn.
+    """
+    wanted = min(max(1, round(share * log.episodes)), log.episodes - 1)
+    unit = log.group_index
+    sizes = unit[log.is_first].bincount()
+    if sizes.min() > 2 * wanted or len(sizes) == 1:
+        unit = log.episode_index
+        sizes = torch.ones(log.episodes, dtype=torch.int64)
+    turns = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(seed)).argsort()
+    chosen: list[int] = []
+    missing = wanted
+    for number, size in zip(turns.tolist(), sizes.cpu()[turns].tolist(), strict=True):
+        if size <= 2 * missing and len(chosen) < len(sizes) - 1:  # it brings the count nearer
+            chosen.append(number)
+            missing -= size
+    return torch.isin(unit, unit.new_tensor(chosen))
 
 
 class Shards:

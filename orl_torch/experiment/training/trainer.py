@@ -13,6 +13,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from lightning.pytorch.strategies import DDPStrategy
+from torch.nn.parameter import is_lazy
 
 from orl_torch.checks import InputError, check_count
 from orl_torch.data import Log
@@ -25,6 +26,7 @@ from orl_torch.experiment.training.monitor import Monitor
 from orl_torch.experiment.training.recipe import Recipe, network_parameters
 from orl_torch.models import AnchorModel, Loss, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
+from orl_torch.modes import ordinary_mode
 
 Model = TypeVar("Model", bound=TransitionModel)
 
@@ -56,7 +58,10 @@ def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **opt
             Lightning's `Trainer`; and `ckpt_path`, to resume from a `ModelCheckpoint`.
     """
     own = {field.name: options.pop(field.name) for field in fields(Recipe) if field.name in options}
-    fit(prepare(model, log, Recipe(**own), loss, seed), **options)
+    if any(x.is_inference() for x in (*model.parameters(), *model.buffers()) if not is_lazy(x)):
+        raise InputError("a model that was built in inference mode cannot be trained")
+    with ordinary_mode(), torch.enable_grad():
+        fit(prepare(model, log, Recipe(**own), loss, seed), **options)
     return model
 
 

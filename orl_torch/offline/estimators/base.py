@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import torch
 
 from orl_torch.data import Log
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline import wording
 from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.estimators.held_out import Fitted
@@ -77,7 +78,7 @@ class CrossFitted(ABC):
     def score(self, found: Residuals) -> Scored:
         """The episodes' scores, whose mean is the estimate."""
 
-    @torch.no_grad()
+    @ordinary_mode()
     def estimate(
         self, log: Log, policy: Any, horizon: int, rewards: Any = None, discount: float = 1.0
     ) -> Estimate:

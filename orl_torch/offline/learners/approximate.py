@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from orl_torch.checks import check_range
 from orl_torch.data import Log, Observations
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline.learners.base import Planner
 from orl_torch.offline.observed.boosting import threads_for
 from orl_torch.offline.observed.crossfit import Candidate, CrossFit, Lesson, refuse_tables
@@ -51,7 +52,7 @@ class Approximate(Planner):
         alone = whole if len(whole) > 1 and not fit.episodes.too_few else ()
         return {"": greedy(*whole), **{f"that of {name} alone": greedy(name) for name in alone}}
 
-    @torch.no_grad()
+    @ordinary_mode()
     def policy(
         self,
         log: Log,

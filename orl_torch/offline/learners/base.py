@@ -9,6 +9,7 @@ from torch import Tensor
 from orl_torch.data import Log
 from orl_torch.mdp import MDP
 from orl_torch.models import TabularModel
+from orl_torch.modes import ordinary_mode
 from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.table import Table
 from orl_torch.offline.task import checked_tasks, widened
@@ -36,7 +37,7 @@ class Planner(ABC):
     def plan(self, table: Table) -> Tensor:
         """The policy [H, S, A] for the table's episodes and task."""
 
-    @torch.no_grad()
+    @ordinary_mode()
     def policy(
         self,
         log: Log,

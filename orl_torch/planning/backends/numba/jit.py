@@ -2,17 +2,20 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from pickle import UnpicklingError
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import torch
+
+from orl_torch.files import atomic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,19 +48,56 @@ def loop(function: Any, width: int = 1) -> Callable[..., Any]:
     named.__qualname__ = f"{function.__name__}_{width}_{_digest(function.__code__.co_filename)}"
     plain = numba.njit(named, **_OPTIONS)
     try:
-        chosen = numba.njit(named, cache=True, **_OPTIONS)
-    except RuntimeError:  # no folder can be written to
-        chosen = plain
+        cached = numba.njit(named, cache=True, **_OPTIONS)
+        files = _CacheFiles(Path(cached.stats.cache_path), named.__qualname__)
+        files.remove_if_damaged()
+    except (RuntimeError, OSError):  # no folder can be written to
+        return cast(Callable[..., Any], plain)
+    chosen, recorded = cached, 0
 
     def run(*args: Any) -> Any:
-        nonlocal chosen
+        nonlocal chosen, recorded
         try:
-            return chosen(*args)
-        except (OSError, EOFError, UnpicklingError):  # a full disk, or a file that one cut short
+            result = chosen(*args)
+        except OSError:  # a full disk
             chosen = plain
             return plain(*args)
+        if len(cached.overloads) > recorded:
+            recorded = len(cached.overloads)
+            files.record()
+        return result
 
     return run
+
+
+class _CacheFiles(NamedTuple):
+    """Numba runs whatever its files hold, so we keep a checksum beside those of each loop."""
+
+    folder: Path
+    name: str
+
+    def remove_if_damaged(self) -> None:
+        if not self._agree():
+            for path in self._paths():
+                path.unlink(missing_ok=True)
+
+    def record(self) -> None:
+        with suppress(OSError):
+            if not self._agree():
+                with atomic(self.folder / f"{self.name}.crc") as scratch:
+                    scratch.write_bytes(self._checksum())
+
+    def _agree(self) -> bool:
+        try:
+            return (self.folder / f"{self.name}.crc").read_bytes() == self._checksum()
+        except FileNotFoundError:
+            return False
+
+    def _checksum(self) -> bytes:
+        return b"%d" % zlib.crc32(b"".join(path.read_bytes() for path in self._paths()))
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob(f"*.{self.name}-*.nb[ic]"))
 
 
 def _digest(caller: str) -> str:

@@ -12,7 +12,7 @@ from orl_torch.planning.backends.numba.batches import Batch, Table, grouped
 from orl_torch.planning.backends.numba.factors import Factoring
 from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import step_work
-from orl_torch.planning.backups import Backup, Fixed, Soft, tie_width
+from orl_torch.planning.backups import TIE_WIDTH, Backup, Fixed, Soft
 
 
 class Backward(Sweep):
@@ -33,7 +33,7 @@ class Backward(Sweep):
         if isinstance(backup, Fixed):
             policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
         else:
-            self.rule = loops.GREEDY, tie_width(mdp.dtype)
+            self.rule = loops.GREEDY, TIE_WIDTH
             if isinstance(backup, Soft):
                 self.rule = loops.SOFT, backup.temperature
             mask = barred(mdp, batch)

@@ -11,7 +11,7 @@ from orl_torch.planning.backends.triton import launching, loops, rules
 from orl_torch.planning.backends.triton.factors import Term, terms_of
 from orl_torch.planning.backends.triton.operands import Batch
 from orl_torch.planning.backends.triton.tiling import Tiling, power_of_two, rows_of, tiling
-from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft, tie_width
+from orl_torch.planning.backups import TIE_WIDTH, Backup, Fixed, Greedy, Soft
 
 RULES = {Greedy: rules.GREEDY.value, Soft: rules.SOFT.value, Fixed: rules.FIXED.value}
 
@@ -33,7 +33,7 @@ def backward(
     launching.launch_teams(
         loops.backward, batch, tiles,
         batch.model(mdp, terms, tiles), *choices, batch.table(v, 1), batch.table(policy, 2),
-        float(mdp.discount), *temperature_of(backup), tie_width(mdp.dtype),
+        float(mdp.discount), *temperature_of(backup), TIE_WIDTH,
         RULE=RULES[type(backup)], SOLVES=known is None,
         VARIES=any(x is not None and x.VARIES.value for x in choices),
     )  # fmt: skip
