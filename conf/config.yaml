@@ -38,7 +38,7 @@ design:              # which data to collect next
 # With env=
 episodes: 1000
 behavior: auto       # auto, uniform, epsilon_greedy, own or designed
-epsilon: 0.3
+epsilon: 0.3         # with epsilon_greedy
 propensities: false  # whether the log records the behavior policy's chances
 estimate_rewards: false
 tasks: 32            # random rewards for the task-agnostic gap, unless rewards= is given
@@ -67,6 +67,7 @@ spellings: null      # merge or keep, for labels like Wait and wait, or 1 and 1.
 order: null          # rows or steps: what gives the order, where the two could disagree
 reused_ids: null     # split or join: whether an id that comes back is a new episode
 sheet: null          # of a workbook; or [first,second]
+pretreatment: null   # [columns] that were recorded before the decision, though they may not look it
 allowed: null        # a table of the actions that may be taken: [step], state, action, [allowed]
 
 fit:                 # null is what suits the model

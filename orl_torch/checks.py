@@ -34,6 +34,20 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return tensor
 
 
+def by_number(name: str, value: Any) -> Any:
+    """A pandas frame or series in the order of its labels, which must be an MDP's numbers."""
+    if not hasattr(value, "sort_index"):
+        return value
+    for axis, labels in enumerate(value.axes):
+        if set(labels) != set(range(len(labels))):
+            raise InputError(
+                f"{name} has labels such as {labels[0]!r}, and an MDP only numbers its states and "
+                "actions: put it in their order, and pass its .to_numpy()"
+            )
+        value = value.sort_index(axis=axis)
+    return value
+
+
 def as_floats(name: str, value: Any) -> Tensor:
     """`value` as a floating-point tensor: its own dtype, or float64 if it has none."""
     tensor = as_tensor(name, value)
@@ -161,6 +175,11 @@ def check_size(what: str, limit: int = MAX_NUMBERS, /, **axes: int) -> None:
     if math.prod(axes.values()) > limit:
         sizes = " x ".join(f"{size:,} {axis.replace('_', ' ')}" for axis, size in axes.items())
         raise InputError(f"{what} would hold {sizes}, past the limit of {limit:,} numbers")
+
+
+def not_ours(path: object) -> InputError:
+    """For a file that writing would replace."""
+    return InputError(f"{path} exists, and is not one that orl wrote: move it, or write elsewhere")
 
 
 def name_of(part: Any) -> str:

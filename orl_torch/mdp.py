@@ -13,6 +13,7 @@ from orl_torch.checks import (
     as_floats,
     as_tensor,
     broadcast,
+    by_number,
     check_entries,
     check_horizon,
     check_range,
@@ -192,7 +193,7 @@ class MDP:
 
         The rows of terminal states are never used, so they need not sum to one.
         """
-        given = as_floats("policy", policy).to(self.device)
+        given = as_floats("policy", by_number("policy", policy)).to(self.device)
         self._inputs.check_pairs("policy", given)
         broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
         check_policy(given, self.allowed if self.has_mask else None, self.terminal)
@@ -223,7 +224,9 @@ class MDP:
             raise InputError("rewards is None, so transition_rewards must be given")
         if rewards is None:
             rewards = torch.zeros(self.states, self.actions)
-        self.pair_rewards = as_tensor("rewards", rewards).to(self.device, self.dtype)
+        self.pair_rewards = as_tensor("rewards", by_number("rewards", rewards)).to(
+            self.device, self.dtype
+        )
         self._inputs.check_pairs("rewards", self.pair_rewards, per_step)
         self.terminal_values = None if at_end is None else self._inputs.terminal_values(at_end)
         self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast

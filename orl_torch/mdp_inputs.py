@@ -11,6 +11,7 @@ from orl_torch.checks import (
     InputError,
     as_flags,
     as_floats,
+    by_number,
     check_entries,
     check_sums,
     refuse,
@@ -47,7 +48,7 @@ class Inputs(NamedTuple):
         states, device = self.kernel.states, self.kernel.device
         if terminal is None:
             return torch.zeros(states, dtype=torch.bool, device=device)
-        flags = as_flags("terminal", terminal).to(device)
+        flags = as_flags("terminal", by_number("terminal", terminal)).to(device)
         if flags.shape != (states,):
             raise InputError(f"terminal must be bool [{states}], not {list(flags.shape)}")
         return flags
@@ -55,7 +56,7 @@ class Inputs(NamedTuple):
     def allowed(self, allowed: Any, terminal: Tensor) -> Tensor:
         if allowed is None:
             return torch.ones(self.kernel.shape[-3:-1], dtype=torch.bool, device=terminal.device)
-        flags = as_flags("allowed", allowed).to(terminal.device)
+        flags = as_flags("allowed", by_number("allowed", allowed)).to(terminal.device)
         self.check_pairs("allowed", flags)
         stuck = ~flags.any(-1)
         refuse(stuck & ~terminal, "allowed", "leaves that state with no allowed action")
@@ -87,7 +88,7 @@ class Inputs(NamedTuple):
         return table
 
     def _by_state(self, name: str, given: Any) -> Tensor:
-        values = as_floats(name, given)
+        values = as_floats(name, by_number(name, given))
         if values.shape[-1:] != (self.kernel.states,):
             raise InputError(
                 f"{name} must be [..., {self.kernel.states}], not {list(values.shape)}"

@@ -108,7 +108,7 @@ def outcome_weights(log: Log, pair: Tensor) -> Tensor:
 
 
 def _pair_keys(log: Log, per_step: bool) -> tuple[tuple[int, ...], Tensor]:
-    step = log.step if per_step else log.step.new_zeros(())
+    step = log.stage if per_step else log.step.new_zeros(())
     shape = (int(step.max()) + 1, len(log.state_labels), len(log.action_labels))
     if math.prod(shape) * (shape[1] + 1) >= 2**63:
         raise InputError(f"steps, states and actions {list(shape)} are too many to count")

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,21 +16,13 @@ from orl_torch.checks import (
     check_entries,
     refuse,
 )
-from orl_torch.data.labels import Labels, as_labels
+from orl_torch.data.frames import by_pairs, is_frame
+from orl_torch.data.headers import Headers, shared_headers
+from orl_torch.data.labels import Labels, as_labels, type_of
 from orl_torch.data.observations import Observations
+from orl_torch.data.ordering import changes_within, number_stages, row_numbers
 from orl_torch.data.relabelling import NO_STATE, reindex, stacked, united
-
-
-class Headers(NamedTuple):
-    """What a source called its columns, so that new rows can be read alike.
-
-    `first_step` is where the `step` column starts, if most episodes count from there.
-    """
-
-    state: tuple[str, ...] = ("state",)
-    step: str | None = "step"
-    first_step: int | None = 0
-    target: str | None = None
+from orl_torch.data.spellings import header_key
 
 
 class Log:
@@ -49,8 +41,13 @@ class Log:
         observations: what was measured, as a DataFrame, a dictionary of columns or an array [S, d].
             `state` and `next_state` then index its rows, and no two need be alike.
         target: the action that another policy would take in each row, for `estimate`.
+        pretreatment: names of columns that were recorded before each decision, though they may
+            not look it.
 
-    `reading` holds what `read_log` has to say about its source, and `headers` its column names.
+    Attributes:
+        stage: which decision each row is [N], from 0. Learners and per-step models go by this.
+        reading: what `read_log` has to say about its source.
+        headers: how that source named and wrote things.
     """
 
     def __init__(
@@ -69,9 +66,9 @@ class Log:
         group: Any = None,
         observations: Any = None,
         target: Any = None,
+        pretreatment: Any = (),
     ) -> None:
         self.reading: dict[str, str] = {}
-        self.headers = Headers()
         if observations is not None and not isinstance(observations, Observations):
             observations = Observations.of(observations)
         self.observations: Observations | None = observations
@@ -100,6 +97,26 @@ class Log:
         refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
         self.propensity = None if propensity is None else self._propensity(propensity)
         self.group = None if group is None else self._group(group)
+        onward = self.next_state.masked_fill(self.terminated, NO_STATE)
+        self.stage, first_step, step_values = number_stages(
+            self.episode, self.step, self.state, onward
+        )
+        self.headers = Headers(
+            first_step=first_step, step_values=step_values, action_type=type_of(action_labels)
+        )
+        self.confirm(pretreatment)
+
+    def confirm(self, pretreatment: str | Sequence[str]) -> None:
+        """State that these columns of the observation or the state precede each decision."""
+        names = [pretreatment] if isinstance(pretreatment, str) else list(map(str, pretreatment))
+        known = self.headers.state
+        if self.observations is not None:
+            known = tuple(column.name for column in self.observations.columns)
+        by_key = {header_key(name): name for name in known}
+        for name in names:
+            if header_key(name) not in by_key:
+                raise InputError(f"pretreatment names {name!r}, which is not among {list(known)}")
+        self.pretreatment = frozenset(by_key[header_key(name)] for name in names)
 
     @classmethod
     def concat(cls, logs: Sequence["Log"], spellings: str | None = None) -> "Log":
@@ -121,6 +138,7 @@ class Log:
             own = {k: x for k, x in vars(log.to("cpu")).items() if isinstance(x, Tensor)}
             own |= {name: to_state[own[name]] for name in ("state", "next_state")}
             own |= {name: to_action[own[name]] for name in own.keys() & {"action", "target"}}
+            del own["stage"]
             own["episode"] = before + log.episode_index.cpu()
             parts.append(own)
             before += log.episodes
@@ -129,7 +147,8 @@ class Log:
         columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         measured = Observations.concat(observations) if observations else None
         whole = cls(**columns, state_labels=states, action_labels=actions, observations=measured)
-        whole.headers = logs[0].headers
+        whole.headers = shared_headers([log.headers for log in logs])
+        whole.pretreatment = frozenset.intersection(*(log.pretreatment for log in logs))
         return whole.to(logs[0].state.device)
 
     def __len__(self) -> int:
@@ -183,6 +202,13 @@ class Log:
         pair = self.state * actions + self.action
         return pair.bincount(minlength=states * actions).view(states, actions)
 
+    def by_pairs(self, name: str, table: Any) -> Any:
+        """A DataFrame as [S, A], matched to this log by its labels; anything else as it is."""
+        if not is_frame(table) or self.observations is not None:
+            return table
+        acted = self.state.bincount(minlength=len(self.state_labels)).cpu() > 0
+        return by_pairs(name, table, self.state_labels, self.action_labels, acted)
+
     def folds(self, count: int, seed: int) -> Tensor:
         """Each row's fold [N], in a random split of whole groups into `count` even shares."""
         group = self.group_index
@@ -221,6 +247,8 @@ class Log:
         """The same rows as indices into other labels, matched by name."""
         other = copy.copy(self)
         other.state_labels, other.action_labels = states, actions
+        if actions != self.action_labels:
+            other.headers = self.headers._replace(action_type="str")
         other.state = reindex("state", self.state, self.state_labels, states)
         other.next_state = reindex("state", self.next_state, self.state_labels, states)
         other.action = reindex("action", self.action, self.action_labels, actions)
@@ -254,27 +282,6 @@ class Log:
         if flags is None:
             return torch.zeros_like(self.state, dtype=torch.bool)
         return self._column(name, as_flags(name, flags))
-
-
-def episode_order(episode: Tensor, step: Tensor) -> Tensor:
-    """The rows [N] sorted by episode, then by step."""
-    by_step = step.argsort(stable=True)
-    return by_step[episode[by_step].argsort(stable=True)]
-
-
-def changes_within(episode: Tensor, column: Tensor) -> Tensor:
-    """The rows [N] whose value in `column` is not that of their episode's row before."""
-    order = episode.argsort(stable=True)
-    changed = torch.zeros_like(episode, dtype=torch.bool)
-    changed[order[1:]] = (episode[order].diff() == 0) & (column[order].diff() != 0)
-    return changed
-
-
-def row_numbers(episode: Tensor) -> Tensor:
-    """Each row's position [N] among the rows of its episode."""
-    ids, order = episode.sort(stable=True)
-    position = torch.arange(len(ids), device=ids.device) - torch.searchsorted(ids, ids)
-    return torch.empty_like(position).scatter_(0, order, position)
 
 
 def _labels(name: str, given: Any, column: Tensor, **others: Tensor) -> Labels:

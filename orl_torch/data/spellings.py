@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 
 NOT_AVAILABLE = ("na", "n/a", "nan", "null", "#n/a", "<na>")
 """What programs write for a missing value, in lower case."""
-NO_MEASUREMENT = (*NOT_AVAILABLE, "none", "missing", "unknown", "?", "-", "--", ".")
+UNKNOWN = (*NOT_AVAILABLE, "nat", "missing", "unknown", "?", ".")
+"""With other marks for a value that was not recorded."""
+NO_MEASUREMENT = (*UNKNOWN, "none", "-", "--")
 """And what people write, where a number should be."""
 TRUTHS = {"false": 0.0, "true": 1.0}
 
@@ -48,7 +50,7 @@ def are_dates(cells: Collection[str], plainly: bool = False) -> bool:
 
 def header_key(name: str) -> str:
     """A column name without the differences of case and spacing that people do not mean."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("'").casefold())
 
 
 def without_exponents(labels: tuple[str, ...]) -> tuple[str, ...]:

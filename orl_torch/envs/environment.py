@@ -11,6 +11,7 @@ from orl_torch.mdp import MDP
 from orl_torch.planning import plan
 
 BEHAVIORS = ("auto", "uniform", "epsilon_greedy", "own")
+EPSILON = 0.3
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,16 @@ class Environment:
     action_labels: tuple[str, ...] | None = None
 
 
-def logging_policy(env: Environment, kind: str = "auto", epsilon: float = 0.3) -> Tensor:
+def logging_policy(env: Environment, kind: str = "auto", epsilon: float | None = None) -> Tensor:
     """Probabilities [S, A] or [T, S, A]. "auto" is the environment's own, or else uniform.
 
-    "epsilon_greedy" takes the optimal action but for a share `epsilon` of uniform choices.
+    "epsilon_greedy" takes the optimal action but for a share `epsilon` of uniform choices,
+    by default 0.3.
     """
     check_choice("behavior", kind, BEHAVIORS)
-    epsilon = check_range("epsilon", epsilon, 0, 1)
+    if epsilon is not None and kind != "epsilon_greedy":
+        raise InputError("epsilon has no effect without behavior=epsilon_greedy")
+    epsilon = check_range("epsilon", EPSILON if epsilon is None else epsilon, 0, 1)
     if kind in ("auto", "own") and env.behavior is not None:
         return env.mdp.as_policy(env.behavior)
     if kind == "own":

@@ -57,6 +57,7 @@ class Simulator:
             action_labels=self.action_labels,
             propensity=chance[order] if propensities else None,
             observations=self._shown(x[order]),
+            pretreatment=self.columns,
         )
 
     def value(

@@ -10,11 +10,11 @@ GROUPS = ("env", "model", "loss", "learner", "estimator", "optimizer", "schedule
 
 
 @cache
-def shipped(group: str) -> dict[str, dict[str, Any]]:
-    """The choices that stand by themselves, with their keys."""
+def shipped(group: str, composed: bool = False) -> dict[str, dict[str, Any]]:
+    """The choices that stand by themselves, and those that are `composed`, with their own keys."""
     paths = (x for x in (files("orl_torch.conf") / group).iterdir() if x.name.endswith(".yaml"))
     nodes = {x.name.removesuffix(".yaml"): yaml.safe_load(x.read_text("utf-8")) for x in paths}
-    return {name: node for name, node in nodes.items() if "defaults" not in node}
+    return {name: node for name, node in nodes.items() if composed or "defaults" not in node}
 
 
 @cache

@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from orl_torch.metrics.budget import Budget, batch_size, sweep_cost
-from orl_torch.metrics.comparison import Best, Comparison, action_values
+from orl_torch.metrics.comparison import Best, Comparison, action_values, follow
 from orl_torch.metrics.mixtures import best_mixture
 from orl_torch.planning import backends, plan
 from orl_torch.planning.backends.numba import Numba
 from orl_torch.planning.backends.triton import Triton
 from orl_torch.planning.backends.triton.fallback import attempt
 
-ROUNDS = 8
+ROUNDS, START_ROUNDS = 8, 3
 RESTARTS = 4
 MIN_CANDIDATES = 256
 SCOUTS = 16
@@ -53,6 +53,19 @@ class PolicySearch:
             if not self._climb(start, restart, policy, budget):
                 break
         return self.best.candidate
+
+    def value_error(self) -> float:
+        """The largest |V^ - V| that it finds, each value being from its own MDP's start."""
+        pair, mdps = self.pair, (self.pair.fitted, self.pair.true)
+        signs, allowed = self.optimal.new_tensor([1, -1]), pair.true.allowed.double()
+        policy = (allowed / allowed.sum(-1, keepdim=True)).expand(2, pair.horizon, -1, -1)
+        largest = pair.zeros()
+        for _ in range(START_ROUNDS):
+            masses = (backends.forward(x, policy, x.initial[None], 1.0, 0)[0] for x in mdps)
+            policy, _ = self._improve((x + UNREACHED for x in masses), signs, signs.abs())
+            fitted, true = (follow(x, policy)[:, 0] @ x.initial for x in mdps)
+            largest = largest.maximum((fitted - true).abs().max())
+        return float(largest)
 
     def _candidates(self, starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Batches of starts, restart numbers and first policies: uniform, then random ones."""

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from orl_torch.checks import InputError, check_count, check_range, check_size
 from orl_torch.data import Labels, Log, Transitions
+from orl_torch.data.frames import in_order
+from orl_torch.data.labels import as_labels
 from orl_torch.kernels import LowRankKernel
 from orl_torch.models.base import TransitionModel
 from orl_torch.models.encoders import FixedWeights, LearnedWeights
@@ -52,7 +54,13 @@ class AnchorModel(TransitionModel):
     ) -> None:
         encoder: FixedWeights | LearnedWeights
         if isinstance(features, nn.Module):
+            state_features = in_order("state_features", state_features, as_labels("states", states))
+            if actions is not None:
+                labels = as_labels("actions", actions)
+                action_features = in_order("action_features", action_features, labels)
             encoder = LearnedWeights(features, state_features, action_features)
+        elif state_features is not None or action_features is not None:
+            raise InputError("state_features and action_features have no effect on fixed weights")
         else:
             encoder = FixedWeights(features)
         super().__init__(states, (encoder.actions or 1) if actions is None else actions)

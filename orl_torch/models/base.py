@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from orl_torch.checks import InputError, check_horizon
 from orl_torch.data import Counts, Labels, Log, Transitions
+from orl_torch.data.frames import by_pairs, is_frame
 from orl_torch.data.labels import as_labels
 from orl_torch.kernels import Kernel
 from orl_torch.mdp import MDP
@@ -141,6 +142,8 @@ class TransitionModel(Resizable, ABC):
     ) -> MDP:
         """The fitted MDP, with the log's start distribution and, unless given, mean rewards."""
         counts, horizon = self.counts, check_horizon(horizon)
+        rewards = self._by_pairs("rewards", rewards)
+        allowed = self._by_pairs("allowed", allowed)
         with evaluating(self), without_autocast():
             kernel = self.kernel(horizon)
         return MDP(
@@ -163,6 +166,12 @@ class TransitionModel(Resizable, ABC):
             as_labels("states", state["states"]),
             as_labels("actions", state["actions"]),
         )
+
+    def _by_pairs(self, name: str, table: Any) -> Any:
+        if not is_frame(table):
+            return table
+        acting = ~self.counts.terminal.cpu()
+        return by_pairs(name, table, self.state_labels, self.action_labels, acting)
 
     def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
         return self.statistics.labels_for(log, resizable=False)

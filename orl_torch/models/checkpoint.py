@@ -1,13 +1,15 @@
 """The stored form of a model: tensors and plain values only, so loading runs no code."""
 
 import warnings
+import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from orl_torch.checks import InputError
+from orl_torch.checks import InputError, not_ours
 from orl_torch.files import atomic, unpacked_size
 from orl_torch.models.anchor import AnchorModel
 from orl_torch.models.base import TransitionModel
@@ -26,14 +28,14 @@ def save(
 ) -> None:
     """Write `model` to `folder`, for `load`. An unfinished run adds its `progress`.
 
-    The file is model.ckpt, and replaces any earlier one atomically. It holds the parameters, the
-    labels and the log's counts, as tensors and plain values.
+    The file is model.ckpt, and replaces an earlier one atomically, unless that is not ours. It
+    holds the parameters, the labels and the log's counts, as tensors and plain values.
     """
     version = FORMATS[bool(getattr(model, "shrinkage", 0))]
     stored = {"format": version, **_describe(model), "state_dict": model.state_dict()}
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with atomic(Path(folder) / FILE_NAME) as scratch, scratch.open("wb") as file:
-        torch.save({**stored, "progress": progress}, file)
+    if progress is None:  # a run has checked its folder already
+        check_replaceable(Path(folder) / FILE_NAME, {"format", "kind", "state_dict"})
+    write_plain(Path(folder) / FILE_NAME, {**stored, "progress": progress})
 
 
 def load(
@@ -48,6 +50,8 @@ def load(
     if stored["progress"] is not None:
         warnings.warn(f"{run_folder} holds an unfinished run", stacklevel=2)
     state = stored["state_dict"]
+    if features is not None and (model is not None or stored["kind"] in ("tabular", "anchor")):
+        raise InputError("features has no effect: no feature map is rebuilt from this run")
     try:
         model = _rebuild(stored, features) if model is None else model
         model.to("cpu", state["reward_sums"].dtype).load_state_dict(state)
@@ -67,19 +71,52 @@ def read(folder: str | Path) -> dict[str, Any]:
     return stored
 
 
+def write_plain(path: Path, stored: dict[str, Any]) -> None:
+    """Write tensors and plain values atomically, with the checksums that `read_plain` tests."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with_checksums = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            torch.save(stored, file)
+    finally:
+        torch.serialization.set_crc32_options(with_checksums)
+
+
+def check_replaceable(path: Path, keys: Collection[str]) -> None:
+    """Refuse to replace a file that lacks our `keys`: other programs use the same names."""
+    if not path.exists():
+        return
+    try:
+        ours = set(keys) <= torch.load(path, "meta", weights_only=True).keys()
+    except Exception:  # a foreign pickle can raise anything
+        ours = False
+    if not ours:
+        raise not_ours(path)
+
+
 def read_plain(path: Path, versions: tuple[int, ...]) -> dict[str, Any]:
     """A file of tensors and plain values that has one of these format numbers."""
     try:
         if unpacked_size(path) > 2 * path.stat().st_size:  # torch never compresses a checkpoint
             raise ValueError("it expands")
+        _check_checksums(path)
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
-        cause = error.strerror if isinstance(error, OSError) else "damaged, or not a checkpoint"
+        unread = isinstance(error, OSError) and error.filename and error.strerror
+        cause = unread or "damaged, or not a checkpoint"
         raise InputError(f"{path}: {cause}") from error
     if not isinstance(stored, dict) or stored.get("format") not in versions:
         known = " or ".join(map(str, versions))
         raise InputError(f"{path} is not a format-{known} checkpoint: it may need a newer release")
     return stored
+
+
+def _check_checksums(path: Path) -> None:
+    """`torch.load` does not. Where torch was told to write none, all members have the same."""
+    with zipfile.ZipFile(path) as archive:
+        if len({member.CRC for member in archive.infolist()}) > 1 and archive.testzip():
+            raise ValueError("a checksum fails")
 
 
 def _describe(model: TransitionModel) -> dict[str, Any]:

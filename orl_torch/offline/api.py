@@ -1,5 +1,6 @@
 """`learn` and `estimate`. A log is diagnosed, split, fitted, weighted, scored and reported."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import torch
 
 from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
-from orl_torch.data import Log
+from orl_torch.data import Log, origins
 from orl_torch.models import TransitionModel
 from orl_torch.modes import ordinary_mode
 from orl_torch.offline import given, selection, tabulating
 from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
-from orl_torch.offline.estimators.base import Inflation, gain_over, summarised
+from orl_torch.offline.estimators.base import Inflation, gain_over, summarised, withheld
 from orl_torch.offline.estimators.finite_sample import proved
 from orl_torch.offline.estimators.logged import logged_value
 from orl_torch.offline.estimators.residuals import Residuals
@@ -31,6 +32,7 @@ from orl_torch.offline.task import (
     checked_policy,
     checked_tasks,
     has_tasks,
+    keeps_steps_apart,
     widened,
 )
 from orl_torch.policies import TablePolicy
@@ -72,16 +74,17 @@ def learn(
             `Learner`; or a function that fits a model to a log, to plan in.
         interval: "asymptotic", or "finite_sample", which is proved and much wider.
         reward_range: the lowest and highest reward that one step can pay, if known.
+        per_step: a lone leading axis of `rewards` holds steps. Without `rewards`, the steps are
+            kept apart even if the log does not show that they differ.
         seed: splits the episodes into folds.
         allowed: bool [S, A] or [H, S, A]; the policy takes no other action.
         details: also value the policy by every estimator, each constant action and a short rule.
         estimator: gives `.estimate` from the held-out episodes, as in `estimate`. The gain and
             the verdict stay the default's.
     """
-    check_choice("interval", interval, INTERVALS)
-    learner, judge = _learner(method), _estimator(estimator)
+    learner, judge = _learner(method), _estimator(estimator, interval)
     if log.observations is not None:
-        _check_observed(interval, rewards=rewards, allowed=allowed)
+        _check_observed(interval, per_step, rewards=rewards, allowed=allowed)
         own = observed.suited(learner.learner if isinstance(learner, Custom) else learner)
         with threads_for(len(log)):
             ready = observed_fit.CrossFit(log, horizon, discount, reward_range, seed)
@@ -90,13 +93,14 @@ def learn(
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, allowed, per_step)
     # A model that tells the steps apart is not judged by one that cannot.
     apart = isinstance(learner, InModel) and learner.has_steps(episodes, seed)
-    found = []
+    apart |= keeps_steps_apart(per_step, rewards)
+    found, sketch = [], origins.sketch(log)
     for task in tasks:
         fit = CrossFit(episodes, task, known, seed, apart)
         one = _learn(fit, learner, judge, interval, details)
         policy = extended(one.policy, horizon, task.allowed).to(log.state.device)
-        predictor = _predictor(log, policy)
-        rule = one.rule and replace(one.rule, horizon=horizon)
+        predictor = replace(_predictor(log, origins.record(policy, sketch)), sketch=sketch)
+        rule = one.rule and replace(one.rule, horizon=horizon, sketch=sketch)
         found.append(replace(one, policy=policy, predictor=predictor, rule=rule))
     return found if has_tasks(rewards) else found[0]
 
@@ -119,28 +123,31 @@ def estimate(
     Args:
         policy: chances [S, A] or [H, S, A], which may be zero in a state where the log shows no
             action; a function `rule(rows, step)` that gives labels [N] or chances [N, A], where
-            `rows[name]` is an array; a `Policy`; or the name of the log's target column.
+            `rows[name]` is an array; a `Policy`; or the name of the log's target column. A
+            DataFrame of chances is matched to the states and actions by its labels.
         estimator: "auto", "direct", "is", "wis", "dr" or "marginal_dr"; or an `Estimator`.
     """
-    check_choice("interval", interval, INTERVALS)
-    chosen = _estimator(estimator)
+    chosen = _estimator(estimator, interval)
     sceptical = getattr(chosen, "sceptical", False)
     if log.observations is not None:
-        _check_observed(interval, rewards=rewards)
+        _check_observed(interval, per_step, rewards=rewards)
         with threads_for(len(log)):
             ready = observed_fit.CrossFit(log, horizon, discount, reward_range, seed, sceptical)
             return observed.estimate(ready, policy, chosen)
     check_plan_size(log, check_horizon(horizon))
     policy = tabulating.as_table(policy, log, horizon)
+    own = origins.is_origin(log, origins.recorded(policy))
     log = widened(log, as_floats("policy", policy), rewards)
     episodes, known = prepare(log, sceptical)
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, None, per_step)
     policy = checked_policy(episodes.log, policy, horizon, episodes.behavior)
     if isinstance(chosen, CrossFitted):
-        fits = (CrossFit(episodes, task, known, seed) for task in tasks)
-        found = [_estimate(fit, fit.given(policy), chosen, interval) for fit in fits]
+        apart = keeps_steps_apart(per_step, rewards)
+        fits = (CrossFit(episodes, task, known, seed, apart) for task in tasks)
+        found = [_estimate(fit, fit.given(policy), chosen, interval, own) for fit in fits]
     else:
         found = [custom.of_given(chosen, log, policy, task) for task in tasks]
+        found = [given.in_sample(x, -math.inf) if own else x for x in found]
     return found if has_tasks(rewards) else found[0]
 
 
@@ -160,6 +167,7 @@ def _learn(
         new, old = proved(fit, (new, policy), (old, today.policy))
         lower, upper = new.lower - old.upper, new.upper - old.lower
         gain = replace(new, value=new.value - old.value, lower=lower, upper=upper, support=None)
+        gain = withheld(fit, gain, new, old)
     learned = Learned(
         policy, new, old, gain, choice.name, predictor=_predictor(fit.episodes.log, policy)
     )
@@ -209,15 +217,21 @@ def _predictor(log: Log, policy: torch.Tensor) -> TablePolicy:
     )
 
 
-def _check_observed(interval: str, **tables: Any) -> None:
+def _check_observed(interval: str, per_step: bool, **tables: Any) -> None:
     observed_fit.refuse_tables(**tables)
+    observed_fit.refuse_per_step(per_step)
     if interval != "asymptotic":
         raise InputError("the finite-sample interval is proved for a table, not for observations")
 
 
-def _estimate(fit: CrossFit, target: Candidate, estimator: CrossFitted, interval: str) -> Estimate:
-    found = given.valued(fit, target, estimator).at(0.025)
-    return proved(fit, (found, target.policy))[0] if interval == "finite_sample" else found
+def _estimate(
+    fit: CrossFit, target: Candidate, estimator: CrossFitted, interval: str, own: bool
+) -> Estimate:
+    if interval == "asymptotic":
+        return given.valued(fit, target, estimator, own).at(0.025)
+    # The proof holds for all policies at once, so also for the log's own.
+    found = given.valued(fit, target, estimator, own and fit.diagnosis.per_step).at(0.025)
+    return proved(fit, (found, target.policy))[0]
 
 
 def _learner(method: Method) -> Planner:
@@ -231,8 +245,11 @@ def _learner(method: Method) -> Planner:
     return LEARNERS[method]()
 
 
-def _estimator(estimator: str | Estimator) -> Estimator:
+def _estimator(estimator: str | Estimator, interval: str) -> Estimator:
+    check_choice("interval", interval, INTERVALS)
     if isinstance(estimator, Estimator) and not isinstance(estimator, type):
+        if interval != "asymptotic" and not isinstance(estimator, CrossFitted):
+            raise InputError("interval has no effect on an estimator that gives its own")
         return estimator
     check_choice("estimator", estimator, list(ESTIMATORS))
     return ESTIMATORS[str(estimator)]()

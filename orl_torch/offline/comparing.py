@@ -11,13 +11,14 @@ from typing import Any
 import torch
 
 from orl_torch.checks import InputError, as_floats, check_choice, check_horizon
-from orl_torch.data import Log
+from orl_torch.data import Log, origins
 from orl_torch.modes import ordinary_mode
 from orl_torch.offline import given, tabulating
 from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS, CrossFitted
 from orl_torch.offline.estimators.auto import Auto, Markov
-from orl_torch.offline.estimators.base import Valued
+from orl_torch.offline.estimators.base import Valued, withheld
+from orl_torch.offline.estimators.held_out import Fitted
 from orl_torch.offline.findings import Estimate
 from orl_torch.offline.observed import api as observed
 from orl_torch.offline.observed import crossfit as observed_fit
@@ -28,6 +29,7 @@ from orl_torch.offline.task import (
     checked_policy,
     checked_tasks,
     has_tasks,
+    keeps_steps_apart,
     widened,
 )
 
@@ -70,6 +72,8 @@ class Compared:
             gap = self.differences.get((first, name))
             behind = gap and gap.bounded and f"; behind by {gap.lower:.4g} to {gap.upper:.4g}"
             lines.append(f"{rank}. {name}: {value}{behind or ''}.")
+        asked = dict.fromkeys(gap.question for gap in self.differences.values())
+        lines += [text for text in asked if text and all(text[:-1] not in x for x in lines)]
         return "\n".join([*lines, f"Could be the best: {', '.join(map(str, self.contenders))}."])
 
 
@@ -99,24 +103,29 @@ def compare(
     chosen = _scorer(estimator)
     if log.observations is not None:
         observed_fit.refuse_tables(rewards=rewards)
+        observed_fit.refuse_per_step(per_step)
         with threads_for(len(log)):
             fit = observed_fit.CrossFit(
                 log, horizon, discount, reward_range, seed, chosen.sceptical
             )
-            return _together(partial(_of_observed, fit, _chances(fit, policies)), chosen)
+            return _together(fit, partial(_of_observed, fit, _chances(fit, policies)), chosen)
     check_plan_size(log, check_horizon(horizon), len(policies))
     tables = {name: x for name, x in policies.items() if x is not None}
+    own = set()
     for name, policy in tables.items():
         with _naming(name):
             tables[name] = as_floats("policy", tabulating.as_table(policy, log, horizon))
+        if origins.is_origin(log, origins.recorded(tables[name])):
+            own.add(name)
     episodes, known = prepare(widened(log, rewards, *tables.values()), chosen.sceptical)
     for name, policy in tables.items():
         with _naming(name):
             tables[name] = checked_policy(episodes.log, policy, horizon, episodes.behavior)
     tasks = checked_tasks(episodes.log, horizon, rewards, discount, reward_range, None, per_step)
     each = {name: tables.get(name) for name in policies}
-    fits = (CrossFit(episodes, task, known, seed) for task in tasks)
-    found = [_together(partial(_of_table, fit, each), chosen) for fit in fits]
+    apart = keeps_steps_apart(per_step, rewards)
+    fits = (CrossFit(episodes, task, known, seed, apart) for task in tasks)
+    found = [_together(one, partial(_of_table, one, each, own), chosen) for one in fits]
     return found if has_tasks(rewards) else found[0]
 
 
@@ -136,7 +145,9 @@ def simultaneous_risk(scores: list[Scored]) -> float:
     return min(0.025, float(torch.special.ndtr(-largest.quantile(0.95))))
 
 
-def _together(score: Callable[[CrossFitted], dict[str, Valued]], chosen: CrossFitted) -> Compared:
+def _together(
+    fit: Fitted, score: Callable[[CrossFitted], dict[str, Valued]], chosen: CrossFitted
+) -> Compared:
     each = score(chosen)
     rungs = {one.scored.estimator for one in each.values()}
     if isinstance(chosen, Auto) and "dr" in rungs and rungs & {"pooled_dr", "marginal_dr"}:
@@ -144,28 +155,35 @@ def _together(score: Callable[[CrossFitted], dict[str, Valued]], chosen: CrossFi
     risk = simultaneous_risk([one.scored for one in each.values()])
     values = {name: one.at(risk) for name, one in each.items()}
     differences = {
-        (a, b): _difference(each[a], each[b], values[a], values[b], risk)
+        (a, b): _difference(fit, each[a], each[b], values[a], values[b], risk)
         for a, b in permutations(each, 2)
     }
     return Compared(dict(sorted(values.items(), key=lambda item: -item[1].value)), differences)
 
 
-def _difference(one: Valued, other: Valued, a: Estimate, b: Estimate, risk: float) -> Estimate:
+def _difference(
+    fit: Fitted, one: Valued, other: Valued, a: Estimate, b: Estimate, risk: float
+) -> Estimate:
     """Paired, and within what the two values' own intervals leave."""
     lower, upper = least, most = a.lower - b.upper, a.upper - b.lower
-    if a.kind != "none":
+    if "none" not in (a.kind, b.kind):
         inflation = max(one.inflation, other.inflation)
         ends = one.scored.minus(other.scored).interval(1 - risk, inflation)
         lower, upper = (min(max(end, least), most) for end in ends)
     value, size = a.value - b.value, min(a.effective_size, b.effective_size)
     weaker = a if a.effective_size == size else b
     ends = min(lower, value), max(upper, value)
-    return replace(weaker, value=value, lower=ends[0], upper=ends[1], support=None)
+    difference = replace(weaker, value=value, lower=ends[0], upper=ends[1], support=None)
+    return withheld(fit, difference, a, b)
 
 
-def _of_table(fit: CrossFit, tables: dict[str, Any], chosen: CrossFitted) -> dict[str, Valued]:
+def _of_table(
+    fit: CrossFit, tables: dict[str, Any], own: set[str], chosen: CrossFitted
+) -> dict[str, Valued]:
     return {
-        name: given.as_logged(fit) if x is None else given.valued(fit, fit.given(x), chosen)
+        name: given.as_logged(fit)
+        if x is None
+        else given.valued(fit, fit.given(x), chosen, name in own)
         for name, x in tables.items()
     }
 

@@ -16,7 +16,9 @@ from orl_torch.offline.diagnostics import (
     has_wrong_propensities,
     without_time_limit,
 )
+from orl_torch.offline.duplicates import repeated_episodes
 from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.leakage import leaks
 from orl_torch.offline.table import Table
 from orl_torch.offline.task import Task
 
@@ -50,6 +52,7 @@ class CrossFit:
         self, episodes: Episodes, task: Task, known: Diagnosis, seed: int, per_step: bool = False
     ) -> None:
         self.episodes, self.task, self.seed = episodes, task.within(known.time_limit), seed
+        self.asked = task  # before any time limit
         self.whole = Table(episodes, self.task)
         known = known._replace(late=int((episodes.first & episodes.late).sum()))
         if follows_logged_steps(self.whole):
@@ -92,8 +95,12 @@ def prepare(log: Log, sceptical: bool = True) -> tuple[Episodes, Diagnosis]:
 
 def screened(log: Log, sceptical: bool) -> tuple[Log, Diagnosis]:
     """The log without endings at a time limit and, if `sceptical`, without wrong propensities."""
+    wrong = has_wrong_propensities(log)
+    questions, contradicted = leaks(log, use_propensities=not wrong)
+    if copies := repeated_episodes(log):
+        questions = (copies, *questions)
     log, limit = without_time_limit(log)
-    if wrong := sceptical and has_wrong_propensities(log):
+    if replaced := sceptical and (wrong or contradicted):
         log = copy.copy(log)
         log.propensity = None
-    return log, Diagnosis(time_limit=limit, wrong_propensities=wrong)
+    return log, Diagnosis(time_limit=limit, wrong_propensities=replaced, questions=questions)

@@ -11,7 +11,8 @@ from orl_torch.data import Log
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.modes import ordinary_mode
 from orl_torch.offline import selection
-from orl_torch.offline.crossfit import Candidate, CrossFit, prepare, screened
+from orl_torch.offline.crossfit import Candidate, CrossFit, prepare
+from orl_torch.offline.diagnostics import without_time_limit
 from orl_torch.offline.episodes import MIN_EPISODES
 from orl_torch.offline.estimators.base import Inflation, bounded
 from orl_torch.offline.exploring import Explorer, Floor
@@ -56,6 +57,8 @@ def design(
     log.require_states("a design")
     if own := isinstance(tasks, str):
         check_choice("tasks, if no table,", tasks, ["own"])
+    if rewards is not None and floor is None and not own:
+        raise InputError("rewards has no effect without floor= or tasks='own': pass them as tasks=")
     tables, device = {"rewards": rewards, "tasks": None if own else tasks}, log.state.device
     for name, table in tables.items():
         check_lone_axis(name, table, per_step)
@@ -68,7 +71,7 @@ def design(
     aims = [] if tasks is None else checked(rewards if own else tasks)
     explorer = Explorer(frame, aims, check_count("episodes", episodes), per_step, seed)
     if floor is None:
-        return explorer(screened(log, sceptical=False)[0]).to(device)
+        return explorer(without_time_limit(log)[0]).to(device)
     paid, *others = checked(rewards)
     if others:
         raise InputError("a floor is on one value, so rewards must be one task")
@@ -90,6 +93,8 @@ def _above(fit: CrossFit, explorer: Explorer, floor: float) -> Tensor:
     """The boldest mix of a safe policy and an exploring one that held-out episodes vouch for."""
     if fit.episodes.too_few:
         raise InputError(f"a floor cannot be checked on fewer than {MIN_EPISODES} episodes")
+    for question in (x for x in fit.diagnosis.questions if x.bias_values):
+        raise InputError(f"a floor cannot be checked yet. {question.text}")
     rivals = [fit.learned(learner.plan) for learner in (Cautious(), Cloning())]
     most, safe = max(((_least(fit, x, len(rivals)), x) for x in rivals), key=lambda pair: pair[0])
     if most < floor:

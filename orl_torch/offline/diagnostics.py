@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from orl_torch.data import NO_STATE, Log
+from orl_torch.data.ordering import PUNCTUAL
 from orl_torch.offline.behavior import crossed
 from orl_torch.offline.episodes import MIN_EPISODES, Episodes
+from orl_torch.offline.questions import Question
 from orl_torch.offline.significance import p_value
 from orl_torch.offline.table import Table
 
@@ -18,8 +20,6 @@ STEP_LEVEL, HISTORY_LEVEL = 0.005, 0.001
 """The chances of a false alarm. One about history can make an interval twenty times as wide."""
 CHEAP_STEP_LEVEL = 0.03
 """In a log with as many episodes as pairs times steps, a false alarm about steps costs little."""
-PUNCTUAL = 0.5
-"""With a smaller share of episodes at its first step, a log's steps are taken for a calendar."""
 MIN_AT_LIMIT, LIMIT_LEVEL = 5, 1e-3
 PROPENSITY_ERRORS, PROPENSITY_ROUNDING = 6.0, 1.1
 
@@ -34,6 +34,8 @@ class Diagnosis(NamedTuple):
         wrong_propensities: the logged ones cannot be the chances of the actions taken.
         late: how many episodes start after the log's first step.
         left_out: those are left out, as the logged step matters and not the time since entry.
+        questions: what the user must settle before any gain is claimed.
+        unused: columns of text that no policy can go by.
     """
 
     steps_differ: bool = False
@@ -42,6 +44,8 @@ class Diagnosis(NamedTuple):
     wrong_propensities: bool = False
     late: int = 0
     left_out: bool = False
+    questions: tuple[Question, ...] = ()
+    unused: tuple[str, ...] = ()
 
     @property
     def per_step(self) -> bool:
@@ -78,6 +82,8 @@ def table_fault(pooled: Table, known: Diagnosis, per_step: bool) -> str | None:
     cell = crossed(episodes.pair, episodes.step) if per_step else episodes.pair
     if episodes.log.group is not None and episodes.too_few:
         return f"the log has fewer than {MIN_EPISODES} groups"
+    for question in (x for x in known.questions if x.bias_values):
+        return f"the log leaves a question open. {question.text.removesuffix('.')}"
     if not per_step and known.time_limit:
         return "a time limit ends the episodes, which pooled steps mistake: try per-step counts"
     if not per_step and (

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from orl_torch.data import NO_STATE, Log
 from orl_torch.data.counts import outcome_weights
-from orl_torch.data.log import episode_order
+from orl_torch.data.ordering import episode_order
 from orl_torch.offline.behavior import fitted_chance
 
 LARGEST = 1e100
@@ -35,7 +35,7 @@ class Episodes:
         self.count, self.visits = int(self.first.sum()), log.pair_counts().double()
         self.states, self.actions = self.visits.shape
         self.pair = log.state * self.actions + log.action
-        self.step: Tensor = source[0].step[source[1]] if source else self._steps()
+        self.step = log.stage - log.stage[self.first][self.episode]
         self.moved = ~log.terminated & (log.next_state != NO_STATE)
         joined = (self.moved & (log.next_state == log.state.roll(-1))).roll(1)
         self.follows = joined & ~self.first & (self.step == self.step.roll(1) + 1)
@@ -141,13 +141,6 @@ class Episodes:
                 (own.nonzero()[:, 0], Episodes(self.log.select(~own), (self, ~own))) for own in held
             ]
         return self._splits[seed]
-
-    def _steps(self) -> Tensor:
-        """The log's own, so that gaps show, unless they do not count in ones."""
-        step, strides = self.log.step, self.log.step.diff()[~self.first[1:]]
-        if len(strides) and (strides.median() != 1 or strides.min() < 1 or strides.max() > 2**16):
-            step = torch.arange(len(step))
-        return step - step[self.first][self.episode]
 
     @property
     def paid(self) -> Tensor:

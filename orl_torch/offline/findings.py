@@ -100,6 +100,7 @@ class Estimate:
         diagnosis: what the log's tests found, as a sentence.
         effective_size: how many of the policy's own episodes the weighted log is worth.
         one_sided: each end is a 95% bound by itself, so the two together hold at 90%.
+        question: what must be settled before the interval can say more, if anything.
     """
 
     value: float
@@ -112,6 +113,7 @@ class Estimate:
     diagnosis: str = field(default="", repr=False)
     effective_size: float = field(default=math.nan, compare=False)
     one_sided: bool = field(default=False, repr=False)
+    question: str = field(default="", repr=False)
 
     @property
     def bounded(self) -> bool:
@@ -128,6 +130,8 @@ class Estimate:
         return f"{self.diagnosis} {self.assumes}"
 
     def __str__(self) -> str:
+        if self.question:
+            return f"{self.value:.4g}, with no interval yet. {self.question.removesuffix('.')}"
         if self.kind == "none":
             return f"{self.value:.4g} in sample, with too few episodes for an interval"
         if not self.bounded:
@@ -195,6 +199,8 @@ class Learned:
         gain = self.improvement
         if gain.kind == "none":
             return f"Too few episodes to say anything: at least {MIN_EPISODES} are needed."
+        if gain.question:
+            return f"Not shown to be better than the logging policy. {gain.question}"
         if self.better:
             return (
                 f"Better than the logging policy, by at least {gain.lower:.3g} with 95% confidence."
@@ -213,5 +219,9 @@ class Learned:
         return f"{self.headline} {swap * bool(self.rival)}{self.estimate.grounds}"
 
     def __str__(self) -> str:
-        values = f"Learned policy: {self.estimate}.", f"Logging policy: {self.baseline}."
+        named = {"Learned policy": self.estimate, "Logging policy": self.baseline}
+        values = (
+            f"{name}: {x.value:.4g}, with no interval yet." if x.question else f"{name}: {x}."
+            for name, x in named.items()
+        )
         return "\n".join([self.verdict, *values, str(self.estimate.support or "")]).rstrip()

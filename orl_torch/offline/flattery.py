@@ -8,11 +8,13 @@ from orl_torch.offline.learners import Cautious, Plugin
 
 ALIKE = 0.75
 """The share of its decisions in which a policy must follow a plan to be suspected at all."""
+NEARLY_THE_SAME = 0.9
+"""The same for a policy that is known to come from the log, whose other decisions are flattered."""
 SIDES, MIN_SIDED = 0.85, 2
 """The share and the number of the states that noise decides in which it must side with the plan."""
 
 
-def unflattered(fit: CrossFit, policy: Tensor) -> Candidate | None:
+def unflattered(fit: CrossFit, policy: Tensor, alike: float = ALIKE) -> Candidate | None:
     """`policy` with each fold's own plan wherever it follows the whole log's; None if it is clear.
 
     Where the folds' plans differ from the whole log's, noise made the choice. A policy from
@@ -21,7 +23,7 @@ def unflattered(fit: CrossFit, policy: Tensor) -> Candidate | None:
     path = fit.whole.occupancy(policy).sum(-1) * fit.episodes.visits.any(-1)
     for learner in (Cautious(), Plugin()):
         follows = (policy * learner.plan(fit.whole)).sum(-1)
-        if (path * follows).sum() < ALIKE * path.sum():
+        if (path * follows).sum() < alike * path.sum():
             continue
         plans = fit.learned(learner.plan)
         dissent = [path * ((plans.policy * other).sum(-1) < 0.5) for other in plans.by_fold]

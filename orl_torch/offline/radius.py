@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_count, check_range
+from orl_torch.checks import InputError, as_flags, by_number, check_count, check_range
 from orl_torch.data import Log
 from orl_torch.determinism import deterministic
 from orl_torch.mdp import MDP
@@ -50,8 +50,10 @@ def uniform_radius(
     seed: int = 0,
     device: torch.device | str | None = None,
 ) -> Any:
-    """A bootstrap estimate of the 95% quantile of sup_pi max |Q^_1 - Q_1|: a float, not a proof.
+    """A bootstrap estimate of the 95% quantile of the table's largest error: a float, not a proof.
 
+    That error is sup_pi of max |Q^_1 - Q_1| or, if larger, of the error of the value from the start
+    distribution, which is itself estimated.
     Q^ is that of `TabularModel(S, A, unvisited, per_step).fit(log).mdp(horizon, rewards)`. It holds
     for all policies at once, so also for one that was chosen by looking at that model. Where the
     log's diagnostics reject the model it is inf, with a warning that gives the reason.
@@ -76,7 +78,10 @@ def uniform_radius(
     for task in tasks:
         fitted = model.mdp(horizon, task.rewards, task.discount, task.allowed, per_step=True)
         fitted, first = _restricted(fitted, model.visit_counts(horizon), min_rows)
-        if fault := table_fault(Table(episodes, task), known, per_step):
+        fault = table_fault(Table(episodes, task), known, per_step)
+        if not task.has_known_range and episodes.paid.min() == episodes.paid.max():
+            fault = "all logged rewards are equal: give reward_range"
+        if fault:
             warnings.warn(f"no uniform radius, since {fault}", stacklevel=4)
         resampler = Resampler(log, fitted, per_step, check_count("seed", seed, 0))
         radii.append(math.inf if fault else _quantile(resampler, task, first, eps_opt, device))
@@ -88,7 +93,9 @@ def supported_pairs(visits: Tensor, min_rows: int, allowed: Any = True) -> Tenso
 
     A state that has none keeps those of its allowed actions that have the most rows.
     """
-    visits = torch.where(torch.as_tensor(allowed), visits, -1)
+    visits = torch.where(
+        as_flags("allowed", by_number("allowed", allowed)).to(visits.device), visits, -1
+    )
     return visits >= visits.amax(-1, keepdim=True).clamp(0, check_count("min_rows", min_rows))
 
 
@@ -111,7 +118,8 @@ def _quantile(
     device: torch.device,
 ) -> float:
     def error(budget: float, pair: Comparison) -> float:
-        return float(pair.error(PolicySearch(pair, eps_opt).run(Budget(budget))))
+        search = PolicySearch(pair, eps_opt)
+        return max(float(pair.error(search.run(Budget(budget)))), search.value_error())
 
     def screened(pair: Comparison) -> float:
         errors.append(error(SCREENING, pair))

@@ -1,6 +1,7 @@
 """MDPs that could have given a log: the Bayesian bootstrap, with room for what it never showed."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,18 +29,20 @@ class _Draw(NamedTuple):
 
 
 class Resampler:
-    """Draws MDPs with the starts, mask and terminal states of `fitted`, from the rows of `log`.
+    """Draws MDPs with the mask and terminal states of `fitted`, from the rows of `log`.
 
     Each row, or each group if the log has them, gets an exponential weight. Alone, that would
     leave a pair of one row as it is, and no successor would be new. So a pair gives Good and
     Turing's share, that of its successors seen once, to the states that the log arrives in. And it
     gives a random share, all if it has no rows, to the best outcome that there is or to the worst.
+    The first states are redrawn like one more pair's successors.
     """
 
     def __init__(self, log: Log, fitted: MDP, per_step: bool, seed: int) -> None:
         self.log, self.fitted, self.rng = log, fitted, np.random.default_rng(seed)
+        self.start_rng = np.random.default_rng([seed, 1])
         self.shape = (fitted.horizon if per_step else 1, fitted.states, fitted.actions)
-        step = log.step * per_step
+        step = log.stage * per_step
         self.rows = step < self.shape[0]
         self.unit = (torch.arange(len(log)) if log.group is None else log.group_index)[self.rows]
         pair = (step * fitted.states + log.state) * fitted.actions + log.action
@@ -67,8 +70,23 @@ class Resampler:
         there = (torch.arange(fitted.states) == values.argmax()).double().unsqueeze(0)
         kernel = SumKernel(drawn.kernel, LowRankKernel((drawn.unseen * ~ends)[..., None], there))
         rewards = drawn.rewards + sign * torch.where(ends, drawn.unpaid * end, drawn.unpaid * go)
-        frame = fitted.initial, fitted.discount, fitted.allowed, fitted.terminal
+        frame = self._starts(there[0]), fitted.discount, fitted.allowed, fitted.terminal
         return MDP(kernel, rewards, fitted.horizon, *frame, per_step=True)
+
+    def _starts(self, extreme: Tensor) -> Tensor:
+        """A start distribution [S], with a random share for the `extreme` state [S]."""
+        state, group = self._first_rows
+        sizes = group.bincount().double()
+        weights = torch.from_numpy(self.start_rng.exponential(size=len(sizes)))[group]
+        unseen = self.start_rng.gamma(UNSEEN) * float(sizes.square().sum() / sizes.sum())
+        counts = state.bincount(weights, self.fitted.states) + unseen * extreme
+        return counts / counts.sum()
+
+    @cached_property
+    def _first_rows(self) -> tuple[Tensor, Tensor]:
+        """Each episode's first state and its group [E]."""
+        first = self.log.is_first
+        return self.log.state[first], self.log.group_index[first]
 
     def _reweighted(self, task: Task) -> _Draw:
         weight = torch.from_numpy(self.rng.exponential(size=len(self.log)))[self.unit]
@@ -79,7 +97,7 @@ class Resampler:
         kernel = self._kernel(weight, 1 - unseen)
         if task.rewards is not None:
             return _Draw(kernel, unseen, task.rewards, torch.zeros_like(unseen))
-        earned = self._sums(weight * task.paid(self.log, self.log.step)[self.rows])
+        earned = self._sums(weight * task.paid(self.log, self.log.stage)[self.rows])
         return _Draw(kernel, unseen, earned / (total + prior), prior / (total + prior))
 
     def _kernel(self, weight: Tensor, mass: Tensor) -> Kernel:

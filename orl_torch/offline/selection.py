@@ -44,7 +44,7 @@ def with_lift(fit: CrossFit, choice: Choice) -> Scored:
 def best(fit: CrossFit, plan: Choice) -> Choice:
     """The plan, unless a rival's lower bound on its lead is above zero; then the highest such."""
     choice, lead, tried = plan, 0.0, 1
-    for name, candidate in _rivals(fit):
+    for name, candidate in rivals(fit):
         if candidate.policy.equal(plan.candidate.policy):
             continue
         rival, tried = scored_choice(fit, candidate, name), tried + 1
@@ -59,7 +59,7 @@ def least_lead(rival: Scored, plan: Scored) -> float:
     return gap.interval(CONVINCED, Inflation.of(gap).learned)[0]
 
 
-def _rivals(fit: CrossFit) -> Iterator[tuple[str, Candidate]]:
+def rivals(fit: CrossFit) -> Iterator[tuple[str, Candidate]]:
     """The clone, and the constant actions. Of many, each fold picks those that it likes best."""
     yield CLONE, fit.learned(Cloning().plan)
     logged = fit.episodes.visits.any(0).nonzero()[:, 0].tolist()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
-from orl_torch.data import Column, Log, Observations
+from orl_torch.data import Column, Log, Observations, origins
+from orl_torch.data.frames import is_frame
 from orl_torch.data.spellings import measurement
 from orl_torch.models.observed import Encoder
 from orl_torch.offline.crossfit import Candidate, CrossFit
@@ -16,6 +17,7 @@ from orl_torch.offline.distilling import MAX_ROWS, Choices, distilled
 from orl_torch.offline.episodes import Episodes
 from orl_torch.offline.observed import targets
 from orl_torch.offline.table import Table
+from orl_torch.offline.task import widened
 from orl_torch.policies import Policy, Rule
 from orl_torch.policies.table import state_cells
 
@@ -42,6 +44,8 @@ def as_table(given: Any, log: Log, horizon: int, acted: Tensor | None = None) ->
     """
     if isinstance(given, str):
         return _from_column(Episodes(log), given, horizon)
+    if is_frame(given):
+        return widened(log, given).by_pairs("policy", given)
     if not (callable(given) or targets.owner(given)):
         return given
     acted = log.state.unique().cpu() if acted is None else acted
@@ -55,7 +59,8 @@ def as_table(given: Any, log: Log, horizon: int, acted: Tensor | None = None) ->
     table = torch.zeros(horizon, len(log.state_labels), len(log.action_labels), dtype=torch.float64)
     for step in range(horizon):
         table[step, acted] = policy.ask(rows, step, len(acted))
-    return table
+    owner = targets.owner(given)
+    return origins.record(table, owner.sketch if owner else None)
 
 
 def rule_of(fit: CrossFit, learned: Candidate) -> tuple[Rule, Candidate]:

@@ -19,6 +19,7 @@ from orl_torch.checks import (
 )
 from orl_torch.data import Log
 from orl_torch.data.counts import terminal_states
+from orl_torch.data.frames import is_frame
 from orl_torch.kernels import SparseKernel
 from orl_torch.kernels.axes import as_tasks
 from orl_torch.mdp import MDP
@@ -100,9 +101,14 @@ def checked_tasks(
     reward_range = check_reward_range(log, reward_range)
     if rewards is None and log.reward is None:
         raise InputError("the log has no rewards, so rewards must be given")
+    rewards, allowed = log.by_pairs("rewards", rewards), log.by_pairs("allowed", allowed)
     rewards = None if rewards is None else as_floats("rewards", rewards).double().cpu()
     if rewards is not None:
         check_entries("rewards", rewards, signed=True)
+        if reward_range and (rewards * (rewards != rewards.clamp(*reward_range))).any():
+            raise InputError(
+                f"reward_range {reward_range} does not hold the rewards that were given"
+            )
     check_plan_size(log, horizon, 1 if rewards is None else rewards.shape[:-3].numel())
     frame = _frame(log, horizon, rewards, allowed, per_step)
     if frame.allowed.ndim > 3:
@@ -125,6 +131,11 @@ def check_lone_axis(name: str, tables: Any, per_step: bool) -> None:
         )
 
 
+def keeps_steps_apart(per_step: bool, rewards: Any) -> bool:
+    """What `per_step` means where there is no lone axis of `rewards` for it to name."""
+    return per_step and rewards is None
+
+
 def has_tasks(rewards: Any) -> bool:
     """Whether `rewards` have an axis of tasks, so that the answer is a list."""
     return rewards is not None and as_floats("rewards", rewards).ndim > 3
@@ -132,7 +143,7 @@ def has_tasks(rewards: Any) -> bool:
 
 def checked_policy(log: Log, policy: Any, horizon: int, filler: Tensor) -> Tensor:
     """`policy` as [H, S, A], with `filler` for its empty rows in states that have no action."""
-    policy = as_floats("policy", policy).detach().cpu()
+    policy = as_floats("policy", log.by_pairs("policy", policy)).detach().cpu()
     if policy.ndim not in (2, 3):
         raise InputError(f"policy must be [S, A] or [H, S, A], not {list(policy.shape)}")
     if policy.shape[-2:] == filler.shape:
@@ -175,7 +186,8 @@ def unpaid_reward(state: object) -> str:
 
 def widened(log: Log, *tables: Any) -> Log:
     """A log of bare indices does not know of the states and actions past those that it shows."""
-    for shape in (as_floats("each table", x).shape for x in tables if x is not None):
+    for table in (x for x in tables if x is not None):
+        shape = table.shape if is_frame(table) else as_floats("each table", table).shape
         if len(shape) >= 2:
             labels = zip((log.state_labels, log.action_labels), shape[-2:], strict=True)
             log = log.relabel(

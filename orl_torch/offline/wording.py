@@ -8,9 +8,21 @@ FLATTERED = (
     "This policy follows the log's noise more than chance allows, as if it was planned from this "
     "log, so it is valued by plans that had not seen the episodes that score them."
 )
+RELEARNED = (
+    "This policy was planned from this log and follows the log's noise, so it is valued by plans "
+    "that had not seen the episodes that score them."
+)
+IN_SAMPLE = (
+    "This policy was learned from this log, so this value is in sample and bounds nothing from "
+    "below. Its held-out value is the one that came with it."
+)
+NO_SPREAD = "All logged rewards are equal, which does not show that others are: give reward_range."
 UNPROVED = "The finite-sample proof needs one table for all steps, so this interval is not proved."
 POOLED = "the state is Markov, nothing changes with the step"
-PROVED = f"Assumed: {POOLED}, and nothing that the log lacks drove the logged decisions."
+PROVED = (
+    f"Assumed: episodes are independent, {POOLED}, and nothing that the log lacks drove the logged "
+    "decisions."
+)
 _RESTS_ON = {
     "direct": POOLED,
     "pooled_dr": POOLED,
@@ -31,6 +43,8 @@ def finding(diagnosis: Diagnosis) -> str:
         "the logged propensities are not the chances of the actions taken, so fitted ones are "
         "used": diagnosis.wrong_propensities,
         f"{diagnosis.late:,} episodes start after the log's first step, and {late}": diagnosis.late,
+        f"too few episodes or groups share any value of {', '.join(diagnosis.unused)} for a policy "
+        "to go by it": diagnosis.unused,
     }
     listed = "; ".join(text for text, holds in found.items() if holds)
     return f"Found: {listed or 'no sign that the steps differ or that history matters'}."

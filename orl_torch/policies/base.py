@@ -9,7 +9,9 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, as_indices, check_count, refuse
 from orl_torch.data import Column, Labels, Observations
-from orl_torch.data.log import Headers
+from orl_torch.data.headers import Headers
+from orl_torch.data.labels import typed
+from orl_torch.data.reading.new_rows import read_rows
 from orl_torch.modes import ordinary_mode
 
 
@@ -18,7 +20,7 @@ class Policy(ABC):
     """Gives each of N rows a chance of each of the `action_labels`, at steps 0 to `horizon` - 1.
 
     Attributes:
-        headers: what its log called the state and the step.
+        headers: how its log named and wrote things.
         sketch: hashes of a few rows of the log that it was learned from, to know that log again.
     """
 
@@ -53,17 +55,23 @@ class Policy(ABC):
         return self.chances(observations, step.expand(len(observations))).numpy()
 
     def predict(self, rows: Any, step: Any, seed: int | None = None) -> Any:
-        """A NumPy array [N] of action labels, drawn from `predict_proba`."""
+        """A NumPy array [N] of actions, drawn from `predict_proba`, in the type that the log had.
+
+        The draws are fresh at each call, unless a `seed` is given.
+        """
+        return typed(self.action_labels, self.headers.action_type)[self.draw(rows, step, seed)]
+
+    def draw(self, rows: Any, step: Any, seed: int | None = None) -> Any:
+        """As `predict`, but gives indices [N] into `action_labels`."""
         rng = np.random.default_rng(None if seed is None else check_count("seed", seed, 0))
         below = self.predict_proba(rows, step).cumsum(1)
-        drawn = (below[:, :-1] <= below[:, -1:] * rng.random((len(below), 1))).sum(1)
-        return np.array(self.action_labels)[drawn]
+        return (below[:, :-1] <= below[:, -1:] * rng.random((len(below), 1))).sum(1)
 
     def read(self, rows: Any) -> Observations:
         """`rows` in this policy's columns, or a message that names what is amiss."""
         if isinstance(rows, Observations):
             return rows.like(self.columns)
-        return Observations.of(rows, self.columns)
+        return read_rows(rows, self.columns, self.headers)
 
     def __repr__(self) -> str:
         names = ", ".join(column.name for column in self.columns) or "no column"

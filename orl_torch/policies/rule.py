@@ -1,7 +1,7 @@
 """A policy that a person can read: a shallow tree in the log's own columns and units."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -62,6 +62,17 @@ class Rule(Policy):
         values = torch.cat([observations.like(self.columns).values, step.unsqueeze(-1)], 1)
         return one_hot(actions(self.root, values), len(self.action_labels)).double()
 
+    def without_rare_text(self) -> "Rule":
+        """With hashes for the categories that it does not ask about."""
+        asked = [(split.column, split.category) for split in _splits(self.root)]
+        columns = (
+            column.hashed_but_for(
+                [code for place, code in asked if place == i and code is not None]
+            )
+            for i, column in enumerate(self.columns)
+        )
+        return replace(self, read_columns=tuple(columns))
+
     def __str__(self) -> str:
         if isinstance(self.root, int):
             return f"always: {self.action_labels[self.root]}"
@@ -74,6 +85,10 @@ class Rule(Policy):
             else:
                 yield f"{indent}{words}:"
                 yield from self._lines(then, f"{indent}    ")
+
+
+def _splits(node: Split | int) -> list[Split]:
+    return [] if isinstance(node, int) else [node, *_splits(node.yes), *_splits(node.no)]
 
 
 def actions(node: Split | int, values: Tensor) -> Tensor:

@@ -5,20 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from torch import Tensor
 
 from orl_torch.checks import InputError
-from orl_torch.data import read_policy
+from orl_torch.data import Log, origins, read_policy
+from orl_torch.data.headers import Headers
 from orl_torch.data.labels import as_labels
-from orl_torch.data.log import Headers
+from orl_torch.data.origins import DESIGN_FILE, HEADERS_FILE, POLICY_FILE
 from orl_torch.data.reading.pairs import policy_steps
 from orl_torch.data.reading.roles import parts
 from orl_torch.files import atomic
 from orl_torch.models import checkpoint
 from orl_torch.policies.table import TablePolicy
 
-POLICY_FILE, CONFIG_FILE, HEADERS_FILE = "policy.csv", "config.yaml", "columns.json"
-DESIGN_FILE = "design.csv"
-FORMAT = 2
+CONFIG_FILE = "config.yaml"
+FORMAT = 3
 
 
 def policy_of_run(folder: Path, task: str | None, design: bool = False) -> TablePolicy:
@@ -34,25 +35,40 @@ def policy_of_run(folder: Path, task: str | None, design: bool = False) -> Table
     tables, tasks = read_policy(path, states, actions, horizon)
     if task not in (tasks or [None]) and (task is not None or len(tables) > 1):
         raise InputError(f"{path}: task must be one of {tasks or [None]}, not {task!r}")
+    headers, decisions = _headers(folder)
+    if not design and int(tables.any(-1).sum()) < decisions:
+        raise InputError(f"{path} is damaged: it lacks rows that the run wrote")
     table = tables[tasks.index(task) if tasks and task is not None else 0]
-    return TablePolicy(actions, horizon, states, table, headers=_headers(folder))
+    return TablePolicy(
+        actions, horizon, states, table, headers=headers, sketch=origins.beside(path)
+    )
 
 
-def write_headers(folder: Path, headers: Headers) -> None:
+def write_headers(folder: Path, log: Log, policy: Tensor | None = None) -> None:
+    """Record how `log` was written, its sketch, and how much of `policy` [..., S, A] is filled."""
+    stored = {
+        "format": FORMAT,
+        **log.headers._asdict(),
+        "decisions": 0 if policy is None else int(policy.any(-1).sum()),
+        "sketch": origins.sketch(log).tolist(),
+    }
     with atomic(folder / HEADERS_FILE) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, **headers._asdict()}, indent=2) + "\n")
+        scratch.write_text(json.dumps(stored, indent=2) + "\n")
 
 
-def _headers(folder: Path) -> Headers:
-    """A run of format 1 has only its settings, which do not say where the log's steps began."""
+def _headers(folder: Path) -> tuple[Headers, int]:
+    """And the steps and states that the table had. A run of format 1 has only its settings."""
     try:
         if (path := folder / HEADERS_FILE).exists():
             stored = json.loads(path.read_bytes())
-            return Headers(tuple(stored["state"]), stored["step"], stored["first_step"])
+            names = Headers._fields if stored["format"] > 2 else Headers._fields[:3]
+            values = (tuple(x) if isinstance(x := stored[name], list) else x for name in names)
+            own: dict[str, Any] = dict(zip(names, values, strict=True))
+            return Headers(**own), int(stored.get("decisions", 0))
         path = folder / CONFIG_FILE
         settings: Any = yaml.safe_load(path.read_bytes()) if path.exists() else {}
         columns, first = settings.get("columns", {}), None if settings.get("log", True) else 0
         state = tuple(map(str, parts(columns.get("state") or "state")))
-        return Headers(state, columns.get("step") or "step", first)
+        return Headers(state, columns.get("step") or "step", first), 0
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged") from error

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from orl_torch.checks import InputError, name_of
 from orl_torch.data import Column, Observations
-from orl_torch.data.log import Headers
-from orl_torch.files import atomic
-from orl_torch.models.checkpoint import read_plain
+from orl_torch.data.headers import Headers
+from orl_torch.data.labels import typed
+from orl_torch.models.checkpoint import check_replaceable, read_plain, write_plain
 from orl_torch.models.observed import Encoder, ObservationModel
 from orl_torch.models.observed.anchors import feature_map
 from orl_torch.models.observed.forest import Forest
@@ -23,7 +23,8 @@ from orl_torch.policies.rule import Rule, Split
 from orl_torch.policies.runs import policy_of_run
 from orl_torch.policies.table import TablePolicy
 
-FORMAT = 2
+FORMATS = (2, 3)
+"""The third adds the later fields of `Headers`, and hashes in place of rare categories."""
 FILE_NAME = "policy.pt"
 
 _KINDS: dict[str, Any] = {
@@ -46,11 +47,14 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def save_policy(policy: Policy, folder: str | Path) -> None:
-    """Write `policy` to policy.pt in `folder`, for `load_policy`. It replaces any earlier one."""
-    stored = {"format": FORMAT, "policy": _packed(policy)}
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with atomic(Path(folder) / FILE_NAME) as scratch, scratch.open("wb") as file:
-        torch.save(stored, file)
+    """Write `policy` to policy.pt in `folder`, for `load_policy`.
+
+    It replaces an earlier one, unless that is not ours. Categories of the observations that the
+    policy does not tell apart are stored as hashes.
+    """
+    stored = {"format": FORMATS[-1], "policy": _packed(policy)}
+    check_replaceable(Path(folder) / FILE_NAME, stored.keys())
+    write_plain(Path(folder) / FILE_NAME, stored)
 
 
 def load_policy(
@@ -65,10 +69,11 @@ def load_policy(
     """
     path = Path(run_folder).expanduser() / FILE_NAME
     if design or not path.exists():
+        _check_features(features, used=False)
         return policy_of_run(path.parent, task, design)
     if task is not None:
         raise InputError(f"{path} holds one policy, with no tasks")
-    stored = read_plain(path, (FORMAT,))
+    stored = read_plain(path, FORMATS)
     try:
         policy: Policy = _unpacked(stored["policy"], features)
         _try_out(policy)
@@ -76,7 +81,14 @@ def load_policy(
         raise InputError(f"{path}: {error}") from None
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is damaged: {' '.join(str(error).split())}") from error
+    critics = getattr(policy, "critics", ())
+    _check_features(features, any(isinstance(x, AnchorCritic) and x.model.own for x in critics))
     return policy
+
+
+def _check_features(features: Any, used: bool) -> None:
+    if features is not None and not used:
+        raise InputError("features has no effect: this policy has no feature map of your own")
 
 
 class _OwnFeaturesError(Exception):
@@ -84,6 +96,8 @@ class _OwnFeaturesError(Exception):
 
 
 def _packed(part: Any) -> Any:
+    if isinstance(part, Encoder | Rule):
+        part = part.without_rare_text()
     if type(part) in _NAMES:
         names = [x.name for x in fields(part)] if is_dataclass(part) else part._fields
         return {"kind": _NAMES[type(part)], **{x: _packed(getattr(part, x)) for x in names}}
@@ -132,6 +146,7 @@ def _network(stored: dict[str, Any], features: Any) -> nn.Module:
 
 def _try_out(policy: Policy) -> None:
     """What is damaged should fail here, and not on a user's rows."""
+    typed(policy.action_labels, policy.headers.action_type)
     if isinstance(policy, TablePolicy):
         sizes = policy.horizon, len(policy.state_labels), len(policy.action_labels)
         found = policy.table

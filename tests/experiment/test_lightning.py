@@ -234,9 +234,8 @@ def test_callbacks_and_loggers_write_into_the_run(results):
     assert any(tag.startswith("lr-") for tag in rows[0])
 
 
-def test_a_table_takes_a_rate_monitor_and_warns_of_an_idle_rate(results):
-    with pytest.warns(UserWarning, match="rows take logit_learning_rate"):
-        found = results(
-            "horizon=2", "brackets=false", "callbacks=learning_rate", "fit.learning_rate=1"
-        )
+def test_a_table_takes_a_rate_monitor_and_refuses_an_idle_rate(results):
+    with pytest.raises(SystemExit, match="rows take logit_learning_rate"):
+        results("horizon=2", "brackets=false", "fit.learning_rate=1")
+    found = results("horizon=2", "brackets=false", "callbacks=learning_rate")
     assert found["fit/count_error"] < 1e-12

@@ -41,11 +41,11 @@ def test_ridge_takes_the_penalty_that_cross_validation_by_matrices_would():
     assert_close(Regression(x).fit(y)[1], y - best @ y, atol=1e-5, rtol=0)
 
 
-def test_units_change_no_input_and_ids_and_constants_give_none():
+def test_units_change_no_input_and_remarks_and_constants_give_none():
     rng, unit = np.random.default_rng(0), torch.arange(600) // 2
     dose = np.where(rng.random(600) < 0.1, np.nan, rng.lognormal(size=600))
     plain = {"dose": dose, "ward": rng.choice(["a", "b"], 600)}
-    ids = {"name": [f"p{i}" for i in unit.tolist()], "number": 7000 + unit, "site": ["x"] * 600}
+    ids = {"name": [f"p{i}" for i in unit.tolist()], "site": ["x"] * 600}
     other = plain | ids | {"dose": 1e6 + 1e-3 * dose, "one": np.ones(600)}
     inputs = []
     for rows in map(Observations.of, (plain, other)):

@@ -115,7 +115,7 @@ def test_per_step_counts_stand_where_only_the_steps_differ():
 
 def test_groups_are_redrawn_whole():
     rng = np.random.default_rng(0)
-    rewards = rng.normal(size=40).repeat(25)
+    rewards = rng.normal(size=40).repeat(25) + rng.normal(0, 0.01, 1000)
     apart, whole = (
         orl.uniform_radius(bandit([0] * 1000, rewards, group=group), 1)
         for group in (None, np.arange(1000) // 25)

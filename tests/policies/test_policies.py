@@ -1,5 +1,6 @@
 """Policies act on new rows, and come back from a folder as they were."""
 
+import zipfile
 from functools import cache
 
 import numpy as np
@@ -96,7 +97,7 @@ def test_draws_follow_the_chances_and_the_seed():
 @pytest.mark.parametrize("part", ["policy", "rule"])
 def test_a_stored_policy_is_plain_and_acts_the_same(tmp_path, part):
     orl.save_policy(policy := getattr(learned(), part), tmp_path)
-    assert torch.load(tmp_path / "policy.pt", weights_only=True)["format"] == 2
+    assert torch.load(tmp_path / "policy.pt", weights_only=True)["format"] == 3
     rows = table(2000)
     assert (orl.load_policy(tmp_path).predict(rows, 0) == policy.predict(rows, 0)).all()
 
@@ -123,7 +124,7 @@ def trees(stored):
         lambda stored: trees(stored).update(values=[x[..., :3] for x in trees(stored)["values"]]),
         lambda stored: stored["policy"]["critics"][1]["model"]["sizes"].update(hidden=10**6),
         lambda stored: stored["policy"].update(kind="os.system"),
-        lambda stored: stored.update(format=3),
+        lambda stored: stored.update(format=4),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, damage):
@@ -132,3 +133,128 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
     torch.save(stored, tmp_path / "policy.pt")
     with pytest.raises(orl.InputError, match=r"damaged|newer release"):
         orl.load_policy(tmp_path)
+
+
+@pytest.mark.parametrize("observed", [False, True])
+@pytest.mark.parametrize(
+    ("wait", "treat", "dtype"),
+    [
+        (0, 1, int),
+        (10, -5, "Int8"),
+        (10, 20, "category"),
+        (False, True, bool),
+        (0.0, 2.5, float),
+        (b"wait", "tréat".encode("latin-1"), object),
+        ("0", "1", str),
+    ],
+)
+def test_actions_come_back_in_their_type(tmp_path, wait, treat, dtype, observed):
+    rows = table()
+    rows["action"] = rows.action.map({"wait": wait, "treat": treat}).astype(dtype)
+    columns = {"observation" if observed else "state": ["ward", "high"]}
+    log = orl.read_log(rows, columns, ends="terminated")
+    found = orl.learn(orl.Log.concat([log]), 1, method="fitted_q" if observed else "cautious")
+    found.save(tmp_path)
+    for policy in (found, orl.load_policy(tmp_path)):
+        actions = policy.predict({"ward": ["s", "s"], "high": [0, 1]}, 0).tolist()
+        assert [(x, type(x)) for x in actions] == [(x, type(x)) for x in (wait, treat)]
+
+
+def test_so_do_the_labels_of_a_log_built_by_hand():
+    action = np.arange(40) % 2
+    log = orl.Log(range(40), [0] * 40, action, [0] * 40, action, action_labels=np.array([5, 10]))
+    assert orl.learn(log, 1).predict([0], 0).tolist() == [10]
+
+
+def as_arrow(rows):
+    return pytest.importorskip("pyarrow").table(rows)
+
+
+FRAMES = {
+    "index": lambda x: x.set_index("ward"),
+    "arrow": as_arrow,
+    "bytes": lambda x: x.assign(ward=(x.ward + "é").str.encode("utf-8")),
+    "dates": lambda x: x.assign(
+        ward=pd.to_datetime(x.ward.map({"n": "2024", "s": "2025"}), utc=True)
+    ),
+    "durations": lambda x: x.assign(ward=pd.to_timedelta(1 + (x.ward == "s"), "D")),
+    "bins": lambda x: x.assign(high=pd.cut(x.dose, [0, 5, 10])),
+    "float32": lambda x: x.assign(high=(x.high / 10).astype("float32")),
+    "twice": lambda x: pd.concat([x, x[["dose"]]], axis=1),
+}
+
+
+@pytest.mark.parametrize("kind", FRAMES)
+def test_predict_takes_every_frame_that_read_log_takes(kind):
+    rows = FRAMES[kind](table())
+    found = orl.learn(orl.read_log(rows, {"state": ["ward", "high"]}, ends="terminated"), 1)
+    assert (found.predict(rows, 0) == "treat").tolist() == list(
+        (table().ward == "n") | table().high
+    )
+
+
+def test_an_empty_row_of_a_frame_still_gets_an_action():
+    rows = as_arrow(pd.DataFrame({"dose": [None, 9.0], "ward": [None, "s"]}))
+    assert len(learned().predict(rows, 0)) == 2
+
+
+def test_written_numbers_are_read_in_new_rows_as_in_the_log():
+    rows = table().assign(
+        dose=lambda x: [f"{300 * y:_.1f} €".translate({95: ".", 46: ","}) for y in x.dose]
+    )
+    log = orl.read_log(rows, {"observation": ["dose", "ward"]}, ends="terminated")
+    policy = orl.learners.FittedQ().policy(log, 1)
+    new = {"dose": ["2.900,5 €", "950"], "ward": ["s", "s"]}
+    assert policy.predict(new, 0).tolist() == ["treat", "wait"]
+    with pytest.raises(orl.InputError, match="decimals or thousands"):
+        policy.predict({"dose": ["2.900"], "ward": ["s"]}, 0)
+
+
+@pytest.mark.parametrize("part", ["policy", "rule"])
+def test_rare_text_is_not_stored_but_can_still_be_acted_on(tmp_path, part):
+    rows = table()
+    rows.loc[:2, "ward"] = "Room of Patient X"
+    log = orl.read_log(rows, {"observation": ["dose", "ward"]}, ends="terminated")
+    orl.save_policy(
+        policy := getattr(orl.learn(log, 1, method="fitted_q", details=True), part), tmp_path
+    )
+    assert b"patient" not in (tmp_path / "policy.pt").read_bytes().lower()
+    orl.save_policy(orl.load_policy(tmp_path), tmp_path)
+    stored = orl.load_policy(tmp_path)
+    assert (stored.predict(rows, 0) == policy.predict(rows, 0)).all()
+    with pytest.raises(orl.InputError, match="'east' is not among"):
+        stored.predict(NEW.assign(ward="east"), 0)
+    with pytest.raises(orl.InputError, match="learned from this log"):
+        orl.estimate(log, stored, 1)
+
+
+def save_model(folder):
+    orl.save(orl.TabularModel(2, 2).fit(log_of(state="ward")), folder)
+
+
+STORED = [
+    ("policy.pt", lambda x: learned().save(x), orl.load_policy),
+    ("model.ckpt", save_model, orl.load),
+]
+
+
+@pytest.mark.parametrize(("name", "save", "load"), STORED)
+def test_one_changed_bit_is_refused(tmp_path, name, save, load):
+    save(tmp_path)
+    whole = bytearray((tmp_path / name).read_bytes())
+    with zipfile.ZipFile(tmp_path / name) as archive:
+        numbers = (archive.read(x) for x in archive.namelist() if "/data/" in x)
+        whole[whole.index(max(numbers, key=lambda x: len(set(x))))] ^= 1
+    (tmp_path / name).write_bytes(whole)
+    with pytest.raises(orl.InputError, match="damaged"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "save", "load"), STORED)
+def test_saving_replaces_only_our_own_file(tmp_path, name, save, load):
+    save(tmp_path)
+    save(tmp_path)
+    torch.save({"state_dict": {"weight": torch.ones(2)}}, tmp_path / name)
+    with pytest.raises(orl.InputError, match="not one that orl wrote"):
+        save(tmp_path)
+    assert "weight" in torch.load(tmp_path / name)["state_dict"]

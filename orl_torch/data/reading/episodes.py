@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.data.log import changes_within, episode_order, row_numbers
+from orl_torch.data.ordering import changes_within, episode_order, row_numbers
 from orl_torch.data.reading import order
 from orl_torch.data.reading.formats.source import Source
-from orl_torch.data.reading.names import read_labels
+from orl_torch.data.reading.names import MISSING, read_labels, unknown
 from orl_torch.data.reading.roles import SPARE, Roles, no_column, unused
 from orl_torch.data.reading.table import EMPTY, Table
 from orl_torch.data.spellings import header_key
@@ -47,7 +47,7 @@ def episodes_and_steps(
     times, counted = order.read_moments(table) if "step" in table else (None, False)
     moments = times.readings[0] if times else None
     if "episode" in table:
-        episode = _by_id(table, ended, moments, counted, options, account)
+        episode = _by_id(table, ended, moments, options, account)
     else:
         episode = _without_ids(table, ended, options, account)
     if times is None:
@@ -68,25 +68,19 @@ def _by_id(
     table: Table,
     ended: Tensor,
     moments: Tensor | None,
-    counted: bool,
     options: Options,
     account: dict[str, str],
 ) -> Tensor:
     labels, (ids,) = read_labels(table, options.spellings, "episode")
     table.refuse(ids == EMPTY, "episode", "is empty")
+    if options.spellings != "keep":
+        table.refuse(unknown(labels)[ids], "episode", f"{MISSING} an id")
     if len(table.files) > 1 and options.reused_ids != "join":
         apart = _numbered(table.file * len(labels) + ids)
         if shared := int(apart.max()) + 1 - len(labels):
             account["Ids used again in a later file"] = f"{shared:,}, as episodes of their own"
-        if (
-            shared
-            and counted
-            and moments is not None
-            and options.reused_ids is None
-            and not _repeats(ids, moments)
-        ):
-            problem = f"goes on from an earlier file: pass reused_ids=join if so, or {REUSED[5:]}"
-            table.refuse(changes_within(ids, apart), "episode", problem)
+        if shared and options.reused_ids is None:
+            _check_new_episodes(table, ids, ended, moments)
         ids = apart
     if options.reused_ids == "split":
         return _split(ids, ended, moments)
@@ -96,6 +90,26 @@ def _by_id(
             problem = f"comes back after other episodes: {REUSED}, or reused_ids=join if it goes on"
             table.refuse(changes_within(ids, run), "episode", problem)
     return ids
+
+
+def _check_new_episodes(table: Table, ids: Tensor, ended: Tensor, moments: Tensor | None) -> None:
+    """Refuse to part an id at a new file if it had not ended, and its steps or dates go on."""
+    moments = order.unused_dates(table) if moments is None else moments
+    if moments is None:
+        return
+    parts = ids * len(table.files) + table.file
+    rows = episode_order(parts, moments)
+    new_part = parts[rows].diff() != 0
+    firsts = rows[pad(new_part, (1, 0), value=True)]
+    lasts = rows[pad(new_part, (0, 1), value=True)]
+    comes_back, lead = ids[firsts].diff() == 0, moments[firsts].diff()
+    earlier_last = torch.where(lead > 0, lasts[:-1], lasts[1:])  # the files may be in any order
+    goes_on = comes_back & (lead != 0) & ~ended[earlier_last]
+    # Files that each number their episodes afresh mostly start them at the same step.
+    if not _repeats(ids, moments) or 2 * goes_on.sum() > comes_back.sum():
+        bad = torch.zeros_like(ended).index_fill_(0, firsts[1:][goes_on], True)
+        problem = f"goes on from an earlier file: pass reused_ids=join if so, or {REUSED[5:]}"
+        table.refuse(bad, "episode", problem)
 
 
 def _split(ids: Tensor, ended: Tensor, moments: Tensor | None) -> Tensor:

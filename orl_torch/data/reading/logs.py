@@ -7,6 +7,7 @@ from orl_torch.checks import InputError, check_choice
 from orl_torch.data.log import Log
 from orl_torch.data.reading import measurements
 from orl_torch.data.reading.episodes import Options, id_columns
+from orl_torch.data.reading.formats import is_decoded
 from orl_torch.data.reading.formats.source import Source, Vectors, matches
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.order import order_columns
@@ -51,6 +52,7 @@ def read_log(
     order: str | None = None,
     reused_ids: str | None = None,
     sheet: str | Sequence[str] = (),
+    pretreatment: str | Sequence[str] = (),
 ) -> Log:
     """Read a file, a folder or a DataFrame, or a list of them. Labels stay text.
 
@@ -69,6 +71,7 @@ def read_log(
         order: "rows" to take the rows as they come, or "steps" to sort by that column regardless.
         reused_ids: "split" if an episode's id may be used again by a later one, or "join" if not.
         sheet: the sheets of a workbook to read, in turn.
+        pretreatment: columns that were recorded before each decision, though they may not look it.
     """
     named: dict[str, Sequence[str]] = {
         role: list(map(str, parts(name))) for role, name in (columns or {}).items()
@@ -83,6 +86,9 @@ def read_log(
         raise InputError("give columns.state or columns.observation, not both: list all in one")
     if named.keys() & OBSERVED and not named.get("observation"):
         raise InputError("columns.observation must name at least one column")
+    sources = path if isinstance(path, list | tuple) else [path]
+    if encoding is not None and not any(map(is_decoded, sources)):
+        raise InputError("encoding has no effect: it is for text files")
     wanted = [
         x for role in {*ROLES, *named} for x in named.get(role, (role, *ALIASES.get(role, ())))
     ]
@@ -92,6 +98,7 @@ def read_log(
     ) as table:
         rows = Rows(table, options)
         log = rows.log(list(parts(terminal_states)))
+        log.confirm(pretreatment)
         log.reading = _account(table) | rows.account
         return log
 
@@ -133,6 +140,10 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
         raise no_column(source, "state", advice)
     roles = find_roles(source, {**names, **named}, ("state", "action", *named))
     roles |= measurements.observation_roles(source, observed, following, roles)
+    if options.order == "steps" and "step" not in roles:
+        raise no_column(source, "step", ": order=steps needs one, named in columns.step")
+    if options.reused_ids and "episode" not in roles:
+        raise no_column(source, "episode", ": reused_ids needs one, named in columns.episode")
     if options.order == "rows":
         roles.pop("step", None)
     elif "step" not in roles:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_size
-from orl_torch.data import spellings
+from orl_torch.data import numbers, spellings
 from orl_torch.data.observations import DATES, MANY_DATES, MAX_COLUMNS, Column, Observations
 from orl_torch.data.reading import sql
 from orl_torch.data.reading.formats.source import Source
@@ -96,7 +96,7 @@ def holds_numbers(table: Table, role: str) -> bool:
     ).fetchall()
     if all(label in spellings.TRUTHS for label, _ in common):
         return True
-    numeric = [n for x, n in common if any(spellings.number(x, m) is not None for m in ".,")]
+    numeric = [n for label, n in common if numbers.is_number(label)]
     mostly = len(numeric) > FEW_NUMBERS and 2 * sum(numeric) > sum(n for _, n in common)
     return len(numeric) == len(common) or mostly
 

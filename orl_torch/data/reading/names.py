@@ -7,7 +7,10 @@ from torch import Tensor
 
 from orl_torch.data.reading import sql
 from orl_torch.data.reading.table import EMPTY, Table, renamed
-from orl_torch.data.spellings import as_whole, lookalikes
+from orl_torch.data.spellings import UNKNOWN, as_whole, lookalikes
+
+MISSING = "marks a missing value: fill it in or drop its episode, or pass spellings=keep if it is"
+_UNKNOWN = frozenset({*UNKNOWN, "\\n"})  # as databases write NULL
 
 
 def read_labels(
@@ -29,6 +32,12 @@ def read_labels(
                 problem = f"may mean {names[first]!r}: pass spellings=merge or spellings=keep"
                 table.refuse(column == later, role, problem)
     return renamed(names, codes)
+
+
+def unknown(labels: tuple[str, ...]) -> Tensor:
+    """Which `labels` [n] are, or are joined from, a mark for a value that was not recorded."""
+    known = (x.isdigit() or _UNKNOWN.isdisjoint(x.lower().split("|")) for x in labels)
+    return ~torch.tensor(list(known), dtype=torch.bool)
 
 
 def used(labels: tuple[str, ...], *codes: Tensor) -> tuple[tuple[str, ...], list[Tensor]]:

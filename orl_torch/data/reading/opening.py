@@ -15,6 +15,7 @@ from orl_torch.data.reading.formats import open_source
 from orl_torch.data.reading.formats.source import Request, Source, Vectors
 from orl_torch.data.reading.roles import Roles
 from orl_torch.data.reading.table import Table
+from orl_torch.files import NO_ROOM
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -31,10 +32,12 @@ def open_table(
     encoding: str | None = None,
     sheets: Sequence[str] = (),
     vectors: Vectors | None = None,
+    keep_empty: bool = False,
 ) -> Iterator[Table]:
     """The table at a path or in a DataFrame, or in a list of them. A fault gets its name.
 
-    `wanted` column names help to find a header, and `cast` gives the columns their roles.
+    `wanted` column names help to find a header, and `cast` gives the columns their roles. Rows
+    that are empty in every role are left out, unless `keep_empty`.
     """
     import duckdb
 
@@ -51,7 +54,7 @@ def open_table(
         last.callback(db.interrupt)  # or after a signal, closing would wait for the query
         db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         db.execute("PRAGMA disable_checkpoint_on_shutdown")
-        table = Table(db, names)
+        table = Table(db, names, keep_empty)
         for i, source in enumerate(sources):
             with _named(names[i]):
                 request = Request(
@@ -73,7 +76,11 @@ def _named(name: str) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, OSError, ValueError, *damaged) as error:
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # DuckDB's word
+            raise KeyboardInterrupt from None
         cause = " ".join(str(error).split("Possible ")[0].split())
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            cause = f"its working copy does not fit in {tempfile.gettempdir()}: {error.strerror}"
         raise InputError(f"{name}: {cause}") from error
 
 

@@ -5,17 +5,20 @@ import re
 import torch
 from torch import Tensor
 
-from orl_torch.data.log import episode_order, row_numbers
+from orl_torch.data.ordering import episode_order, row_numbers
 from orl_torch.data.reading import sql
 from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.roles import SPARE, Roles, unused
 from orl_torch.data.reading.table import Table
-from orl_torch.data.reading.times import DAY, UNREAD, Times, read_times
+from orl_torch.data.reading.times import COUNT, DAY, SHORT_YEAR, UNREAD, Times, read_times
 from orl_torch.data.spellings import are_dates, header_key
 
 PEEKED_ROWS, MAX_SPARES = 200, 32
 MIN_PAIRS = 12
 """With fewer neighbouring rows, a column may count through each episode by chance."""
+TELLING_PAIRS = 6
+"""With fewer, rows that were shuffled may well look as if they had gone round a cycle."""
+SHORTEST_CYCLE, HALF_YEAR = 12, 184 * DAY
 _SERIAL_DAYS, _SECONDS_FROM = (25_569, 73_050), 10**8
 """Dates as numbers: a spreadsheet's days from 1970 to 2099, and Unix times."""
 _ORDER_WORDS = re.compile(
@@ -69,6 +72,14 @@ def check_row_order(table: Table, episode: Tensor) -> None:
         table.refuse(bad, role, f"is earlier than in its episode's row before: {advice}")
 
 
+def unused_dates(table: Table) -> Tensor | None:
+    """The first unused column that dates every row [N], if any does."""
+    for role in (role for role in table.roles if role.startswith(f"{SPARE}_order")):
+        if (times := read_times(table, role)) and (times.readings[0] != UNREAD).all():
+            return times.readings[0]
+    return None
+
+
 def read_moments(table: Table) -> tuple[Times, bool]:
     """The step column, and whether it counts the steps, so that a gap in it is a missing row."""
     if (times := read_times(table, "step")) is None:
@@ -96,8 +107,8 @@ def first_count(table: Table) -> int | None:
 def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: bool) -> Tensor:
     """Each row's step [N]. Dates and times give only the order: the time between is not a gap."""
     moments, *others = times.readings
-    if not trusted and (times.cycle or (counted and not _is_sorted(episode, moments))):
-        _check_cycle(table, episode, moments, times.cycle)
+    if not trusted and (cycle := COUNT if counted else times.cycle):
+        _check_falls(table, episode, moments, cycle)
     if counted:
         return moments
     order = episode_order(episode, moments)
@@ -111,33 +122,59 @@ def steps(table: Table, episode: Tensor, times: Times, counted: bool, trusted: b
     return torch.empty_like(order).scatter_(0, order, row_numbers(episode[order]) - repeats)
 
 
-def _check_cycle(table: Table, episode: Tensor, moments: Tensor, cycle: str | None) -> None:
-    """Refuse an order that may have run past the end of a day, a year or else a count."""
+def _check_falls(table: Table, episode: Tensor, moments: Tensor, cycle: str) -> None:
+    """A step that falls within an episode is a question, unless the rows are plainly out of order.
+
+    Sorting would put January before the December that it follows.
+    """
     earlier, later = _neighbours(episode)
     change = moments[later] - moments[earlier]
-    wrapped = change < 0
-    if cycle == "day":
+    falls = change < 0
+    problem = f"may lie in the next {cycle}"
+    if cycle == "day":  # a night shift that was sorted by the clock shows no fall
         gaps = moments.unique().diff()
-        around_midnight = len(gaps) > 0 and gaps.max() > 2 * (DAY - gaps.sum())
-        wrapped = change.abs() >= gaps.max() if around_midnight else change < -DAY // 6
-    elif cycle is None and wrapped.any():
-        # As with months 11, 12, 1, 2: every fall is from the top to the bottom, over a gap.
-        span = int(moments.max() - moments.min())
-        short = episode.bincount()[episode[later]] <= span
-        wrapped &= short & ((change == 1) | (change == -span)).all()
-    bad = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, wrapped)
-    table.refuse(bad, "step", f"may lie in the next {cycle or 'round of the count'}: {_SETTLE}")
+        if len(gaps) > 0 and gaps.max() > 2 * (DAY - gaps.sum()):
+            falls = change.abs() >= gaps.max()
+        elif len(change) < TELLING_PAIRS:
+            falls = change < -DAY // 6
+    elif cycle == SHORT_YEAR and falls.any():
+        problem = "may not hold the year that it seems to"
+        falls &= _widest_gaps(episode, moments)[episode[later]] > HALF_YEAR
+    elif cycle == COUNT and falls.any():
+        falls &= _may_wrap(episode, moments, earlier, later)[episode[later]]
+    bad = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, falls)
+    table.refuse(bad, "step", f"{problem}: {_SETTLE}")
 
 
-def _is_sorted(episode: Tensor, step: Tensor) -> bool:
-    ids = episode.diff()
-    return bool(((ids > 0) | ((ids == 0) & (step.diff() > 0))).all())
+def _may_wrap(episode: Tensor, step: Tensor, earlier: Tensor, later: Tensor) -> Tensor:
+    """The episodes [E] whose falling counts are not explained by rows shuffled or reversed."""
+    change, own = step[later] - step[earlier], episode[later]
+    falls, rises = (own[x].bincount(None, int(episode.max()) + 1) for x in (change < 0, change > 0))
+    gaps = _widest_gaps(episode, step)
+    if not rises.any():  # newest first, though two rows such as 12 and 1 cannot show that
+        return (gaps > 1) & (falls.max() == 1)
+    # Once round a cycle is at most one fall, counting the way back from the end to the start.
+    net = torch.zeros_like(falls).index_add_(0, own, change)
+    rotated = (falls + (net > 0) <= 1).all() | (rises + (net < 0) <= 1).all()
+    together = (later - earlier == 1).all()
+    span = int(step.max() - step.min())
+    across = (2 * gaps > span) & (span + 1 >= SHORTEST_CYCLE)
+    by_chance = (falls + rises - 1).clamp(min=0).sum() < TELLING_PAIRS
+    return (rotated & ~by_chance) | ((gaps > 1) & (rotated | together | across))
+
+
+def _widest_gaps(episode: Tensor, moments: Tensor) -> Tensor:
+    """[E], between each episode's neighbouring moments once they are sorted."""
+    order = episode_order(episode, moments)
+    gaps = moments[order].diff() * (episode[order].diff() == 0)
+    widest = gaps.new_zeros(int(episode.max()) + 1)
+    return widest.scatter_reduce_(0, episode[order[1:]], gaps, "amax")
 
 
 def _neighbours(episode: Tensor) -> tuple[Tensor, Tensor]:
     """Each row that has a later one of its episode in the file, and the first such."""
-    ids, order = episode.sort(stable=True)
-    same = ids.diff() == 0
+    order = episode_order(episode, torch.arange(len(episode)))
+    same = episode[order].diff() == 0
     return order[:-1][same], order[1:][same]
 
 

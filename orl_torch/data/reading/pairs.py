@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_size, first_true
-from orl_torch.data.labels import Labels, shield, unshield
+from orl_torch.data import origins
+from orl_torch.data.labels import Labels, shield
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.roles import find_roles, unused
 from orl_torch.data.reading.table import EMPTY, Table
@@ -74,7 +75,9 @@ def read_policy(
         if (off := first_true(listed & ((sums - 1).abs() > ROUNDED_SUM))) is not None:
             place = _place(table, policy, off, states)
             raise InputError(f"the probabilities sum to {sums[tuple(off)]:.6g} in {place}")
-    return policy._replace(values=(policy.values / sums.unsqueeze(-1)).nan_to_num(0))
+    values = (policy.values / sums.unsqueeze(-1)).nan_to_num(0)
+    is_file = isinstance(path, str | Path)
+    return policy._replace(values=origins.record(values, origins.beside(path) if is_file else None))
 
 
 def policy_steps(path: str | Path) -> int:
@@ -160,9 +163,8 @@ def _fill(
     known = (state >= 0) & (action >= 0)
     tasks, task, step = None, torch.zeros_like(state), torch.zeros_like(state)
     if "task" in table:
-        names, (task,) = table.labels("task")
+        tasks, (task,) = table.labels("task")
         table.refuse(task == EMPTY, "task", "is empty")
-        tasks = tuple(map(unshield, names))
     if "step" in table:
         step = table.whole_numbers("step")
         table.refuse((step < 0) | (step >= horizon), "step", f"is not from 0 to {horizon - 1}")

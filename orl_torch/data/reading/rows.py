@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
+from orl_torch.data.headers import Headers
 from orl_torch.data.labels import Labels, matched
-from orl_torch.data.log import Headers, Log, changes_within, episode_order
-from orl_torch.data.observations import Observations
+from orl_torch.data.log import Log
+from orl_torch.data.observations import Column, Observations
+from orl_torch.data.ordering import changes_within, episode_order
 from orl_torch.data.reading import measurements
 from orl_torch.data.reading.episodes import REUSED, Options, episodes_and_steps
-from orl_torch.data.reading.names import read_labels, used
+from orl_torch.data.reading.names import MISSING, read_labels, unknown, used
 from orl_torch.data.reading.order import first_count
 from orl_torch.data.reading.resets import reset_rows
 from orl_torch.data.reading.table import EMPTY, Table
@@ -65,6 +67,8 @@ class Rows:
             self._keep(~closing)
             state, next_state, action = state[~closing], next_state[~closing], action[~closing]
         actions, (action,) = used(actions, action)
+        if self.options.spellings != "keep":
+            self._refuse(unknown(actions)[action], "action", f"{MISSING} an action")
         terminated = self._endings(terminated, truncated, bool(terminal_states))
         truncated = ~terminated & (truncated | self.last | (next_state == NO_STATE))
         columns = self.episode, state, action, next_state, reward, self.step, terminated, truncated
@@ -98,8 +102,7 @@ class Rows:
         """A state for each row, and for each next observation that no row goes on from."""
         own, given = measurements.read_observations(self.table, self.options.spellings)
         values, state = own.values[self.order], torch.arange(len(own))
-        kinds = (name + " (categories)" * bool(labels) for name, labels, _ in own.columns)
-        self.account["Observations"] = ", ".join(kinds)
+        self.account["Observations"] = ", ".join(map(_described, own.columns, own.values.T))
         if given is None:
             return Observations(own.columns, values), self._from_next_row(state)
         ends = (~self.joined & ~self.terminated).nonzero()[:, 0]
@@ -185,12 +188,16 @@ class Rows:
         return found
 
     def _headers(self, log: Log) -> Headers:
-        table, first_step = self.table, None
-        if "step" in table and log.step[log.is_first].median() == 0:
-            first_step = first_count(table)
+        table = self.table
         state = tuple(table.source.header[i].strip() for i in table.roles.get("state", ()))
         step, target = (table.name(x) if x in table else None for x in ("step", "target"))
-        return Headers(state, step, first_step, target)
+        return log.headers.counted_from(first_count(table) if step else None)._replace(
+            state=state,
+            step=step,
+            target=target,
+            decimal="," if table.has_decimal_commas else None,
+            action_type=table.label_type("action"),
+        )
 
     def _groups(self) -> Tensor | None:
         """Numbered by a hash of the label, so that a group is the same in every log."""
@@ -236,6 +243,12 @@ class Rows:
     def _refuse(self, bad: Tensor, role: str, problem: str) -> None:
         if bad.any():
             self.table.refuse(self._in_file(bad), role, problem)
+
+
+def _described(column: Column, values: Tensor) -> str:
+    if (values == values[0]).all() or values.isnan().all():
+        return f"{column.name} (constant)"
+    return f"{column.name} (categories)" if column.categories else column.name
 
 
 def _next(column: Tensor, final: int) -> Tensor:

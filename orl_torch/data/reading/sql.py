@@ -1,7 +1,25 @@
 """SQL for cells. It sees only our own column names, never the user's."""
 
+from orl_torch.data.labels import FORMULA
+
 INTEGERS = ("BIGINT", "INTEGER", "SMALLINT", "TINYINT")
 NUMERIC = (*INTEGERS, "BOOLEAN", "DOUBLE", "FLOAT")
+_TYPES = {"BOOLEAN": "bool", "DOUBLE": "float", "FLOAT": "float", "BLOB": "bytes"}
+
+
+def plain(column: str, kind: str) -> str:
+    """Bytes as text, and text without the apostrophe that shields it from a spreadsheet."""
+    if kind == "BLOB":
+        return f"coalesce(try(decode({column})), {column}::VARCHAR)"
+    if kind != "VARCHAR":
+        return column
+    shielded = f"starts_with({column}, $$'$$) AND regexp_matches({column}, $$^'{FORMULA}$$)"
+    return f"if({shielded}, {column}[2:], {column})"
+
+
+def label_type(kind: str) -> str:
+    """The name of the Python type for an SQL type, or "str"."""
+    return "int" if kind.removeprefix("U") in INTEGERS else _TYPES.get(kind, "str")
 
 
 def text(column: str) -> str:

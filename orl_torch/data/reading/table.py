@@ -1,17 +1,18 @@
 """Typed columns from a user's table, with errors that name the row and the cause."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
-from orl_torch.data import spellings
-from orl_torch.data.labels import Labels, matched, positions, unshield
-from orl_torch.data.reading import sql
+from orl_torch.data import numbers, spellings
+from orl_torch.data.labels import Labels, matched, positions
+from orl_torch.data.reading import decimals, sql
 from orl_torch.data.reading.formats.source import Source
 from orl_torch.data.reading.roles import SPARE, Roles
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 EMPTY = -1
 """The code of an empty cell in a column of labels."""
 
+_LABELS = ("episode", "state", "next_state", "action", "group", "target", "task", "from", "to")
 _TRUE, _FALSE = {"true", "t", "yes", "y", "1"}, {"false", "f", "no", "n", "0"}
 
 
@@ -29,9 +31,16 @@ class Table:
 
     Attributes:
         files: each source, with the positions of its roles.
+        expected_mark: the decimal mark of an earlier log, which these rows may share.
+        has_decimal_commas: some column has been read by that mark.
     """
 
-    def __init__(self, db: "DuckDBPyConnection", names: Sequence[str]) -> None:
+    def __init__(self, db: "DuckDBPyConnection", names: Sequence[str], keep_empty: bool) -> None:
+        self.expected_mark: str | None = None
+        self.has_decimal_commas = False
+        self._keep_empty = keep_empty
+        self._marks: dict[int, set[str]] = {}
+        self._types: dict[str, set[str]] = {}
         self.db, self.names, self._starts, self._rows = db, names, [0], [0]
         self.files: list[tuple[Source, Roles]] = []
 
@@ -66,8 +75,8 @@ class Table:
             for x in self.roles
         )
         blank = sql.all_empty([f"c{i}" for role in own[:20] for i in roles[role]])
-        places = sorted({i for columns in roles.values() for i in columns})
-        self.db.register("source", source.select(places))
+        blank = "false" if self._keep_empty else blank
+        self._register(source, roles)
         verb = "INSERT INTO cells" if len(self.files) > 1 else "CREATE TABLE cells AS"
         self.db.execute(f"{verb} SELECT {', '.join(cells)}, {blank} AS blank FROM source")
         self._starts.append(self.one("SELECT count(*) FROM cells"))
@@ -100,9 +109,7 @@ class Table:
         """Where each row's label stands among the `known` ones [N]; -1 if not, unless `strict`."""
         labels, (codes,) = self.labels(role)
         self.refuse(codes == EMPTY, role, "is empty")
-        found = positions(map(unshield, labels), known)
-        if (found < 0).any():
-            found = torch.where(found < 0, matched(labels, known), found)
+        found = matched(labels, known)
         problem = f"is not one of the {len(known)} known {role}s, such as {str(known[0])!r}"
         self.refuse((found[codes] < 0) & (strict | (found < 0).all()), role, problem)
         return found[codes]
@@ -117,11 +124,12 @@ class Table:
         numeric = self.kind(role) in sql.NUMERIC
         cell = f'"{role}"' if numeric else sql.text(role)
         values = self.fetch(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
-        if values.isfinite().all():
+        thousands = self.kind(role) == "VARCHAR" and self._may_hold_thousands(role)
+        if values.isfinite().all() and not thousands:
             return values
         empty = self.fetch(sql.is_empty(role))
         absent = empty | self.fetch(f"coalesce(lower({sql.text(role)}) IN {words}, false)")
-        if (values.isnan() & ~absent).any():
+        if thousands or (values.isnan() & ~absent).any():
             values = self._written_numbers(role)
         self.refuse(
             ~values.isfinite() & ~empty & (~absent | needed), role, "is not a finite number"
@@ -175,6 +183,11 @@ class Table:
         """The column's SQL type."""
         return str(self.one(f'SELECT typeof("{role}") FROM cells LIMIT 1'))
 
+    def label_type(self, role: str) -> str:
+        """The one of `labels.TYPES` that the column has in every file, or else "str"."""
+        types = self._types[role]
+        return next(iter(types)) if len(types) == 1 else "str"
+
     def fetch(self, expression: str) -> Tensor:
         """An SQL expression for each row [N]. It must not be NULL."""
         query = f"SELECT {expression} AS x FROM cells WHERE NOT blank"
@@ -182,6 +195,16 @@ class Table:
 
     def one(self, query: str) -> Any:
         return self.db.execute(query).fetchall()[0][0]
+
+    def _register(self, source: Source, roles: Roles) -> None:
+        """Make the columns of `roles` the view `source`, and note their types."""
+        places = sorted({i for columns in roles.values() for i in columns})
+        relation = source.select(places)
+        kinds = dict(zip(places, map(str, relation.types), strict=True))
+        for role, (first, *more) in roles.items():
+            self._types.setdefault(role, set()).add("str" if more else sql.label_type(kinds[first]))
+        plain = ", ".join(f"{sql.plain(f'c{i}', kind)} AS c{i}" for i, kind in kinds.items())
+        self.db.register("source", relation.project(plain))
 
     def _integer_labels(self, roles: Sequence[str]) -> tuple[tuple[str, ...], list[Tensor]]:
         """As `labels`, without turning every cell into text."""
@@ -193,26 +216,34 @@ class Table:
             codes.append(code.masked_fill_(self.fetch(sql.is_empty(role)), EMPTY))
         return tuple(map(str, values.tolist())), codes
 
+    def _may_hold_thousands(self, role: str) -> bool:
+        """Whether some file's points may be other than the decimal ones that DuckDB takes."""
+        for file, (start, end) in enumerate(pairwise(self._starts)):
+            rows = f"""rowid >= {start} AND rowid < {end} AND contains("{role}", '.')"""
+            query = f"SELECT {sql.text(role)} FROM cells WHERE {rows} LIMIT {decimals.PEEKED_ROWS}"
+            cells = (cell for (cell,) in self.db.execute(query).fetchall() if cell != ".")
+            if decimals.may_be_thousands(cells) and self._decimal_mark(file, ".") != ".":
+                return True
+        return False
+
     def _written_numbers(self, role: str) -> Tensor:
-        """By the decimal mark that suits a file's column. Semicolon files favour the comma."""
+        """Each file's by its own decimal mark."""
         labels, (codes,) = self.labels(role)
-        by_mark = {}
-        for mark in ".,":
-            parsed = (spellings.number(label, mark) for label in (*labels, ""))
-            by_mark[mark] = torch.tensor(
-                [math.nan if x is None else x for x in parsed], dtype=torch.float64
-            )
-        values, unsure = [], []
-        for (source, _), own in zip(self.files, codes.tensor_split(self._rows[1:-1]), strict=True):
-            readings = (by_mark[mark][own] for mark in (",." if source.separator == ";" else ".,"))
-            best, other = sorted(readings, key=lambda numbers: int(numbers.isnan().sum()))
-            tied = source.separator != ";" and best.isnan().equal(other.isnan())
-            values.append(best)
-            unsure.append((best != other) & ~best.isnan() & tied)
-        self.refuse(
-            torch.cat(unsure), role, "could hold decimals or thousands: write it with a point"
-        )
-        return torch.cat(values)
+        both = numbers.readings([*labels, ""])
+        parts = [
+            numbers.settled(both[:, own], partial(self._decimal_mark, file))
+            for file, own in enumerate(codes.tensor_split(self._rows[1:-1]))
+        ]
+        self.refuse(torch.cat([part.unsure for part in parts]), role, numbers.UNSURE)
+        self.has_decimal_commas |= any(part.mark == "," for part in parts)
+        return torch.cat([part.values for part in parts])
+
+    def _decimal_mark(self, file: int, written: str) -> str | None:
+        source, roles = self.files[file]
+        if file not in self._marks:
+            labels = [i for role in _LABELS for i in roles.get(role, ())]
+            self._marks[file] = decimals.shown_marks(source, labels)
+        return decimals.decimal_mark(source, self._marks[file], written, self.expected_mark)
 
 
 def renamed(names: Sequence[str], codes: list[Tensor]) -> tuple[tuple[str, ...], list[Tensor]]:

@@ -12,6 +12,7 @@ from orl_torch.data.spellings import number
 
 UNREAD = 1 - 2**63
 DAY = 24 * 3600 * 10**6
+COUNT, SHORT_YEAR = "round of the count", "short year"
 
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _DAY_FIRST = [f"%d{x}%m{x}%{year}" for x in "/.-" for year in "yY"]
@@ -27,7 +28,9 @@ _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 class Times(NamedTuple):
     """Each way [N] to read a column, with `UNREAD` in the rows that do not fit.
 
-    `cycle` is "day" or "year" if the column does not say in which one each row lies.
+    `cycle` is "day" or "year" if the column does not say in which one each row lies, and `COUNT`
+    for numbers that may start again, as weeks do. It is `SHORT_YEAR` if the two digits that were
+    read as the year may be something else.
     """
 
     readings: list[Tensor]
@@ -76,7 +79,7 @@ def _kinds(text: str, first: str, kind: str) -> Iterator[tuple[list[str], str | 
     for kinds in ((_DAY_FIRST, _MONTH_FIRST), (_PLAIN,)):
         yield (
             [parsed([date + clock for date in dates for clock in clocks]) for dates in kinds],
-            None,
+            None if re.search(r"\d{4}", first) else SHORT_YEAR,
         )
     for pattern, year, part in (
         (r"(\d{4})[-/ ]?[WQMH](\d\d?)", 1, 2),
@@ -92,4 +95,4 @@ def _kinds(text: str, first: str, kind: str) -> Iterator[tuple[list[str], str | 
     # Such as Week 1 and Week 2: a number after the same word in every row.
     word = rf"regexp_replace(lower({text}), '[ _]*\d+$', '')"
     count = matched(r"[\pL_ ]+(\d{1,9})", 1)
-    yield [f"if((SELECT count(DISTINCT {word}) FROM cells) = 1, {count}::BIGINT, NULL)"], None
+    yield [f"if((SELECT count(DISTINCT {word}) FROM cells) = 1, {count}::BIGINT, NULL)"], COUNT

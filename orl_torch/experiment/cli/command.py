@@ -22,11 +22,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from orl_torch.checks import InputError
+from orl_torch.checks import InputError, not_ours
 from orl_torch.experiment.cli import folders, groups
 from orl_torch.experiment.cli.overrides import check_overrides, quote_text
 from orl_torch.experiment.cli.targets import from_own_code
 from orl_torch.experiment.reporting import results
+from orl_torch.files import NO_ROOM
 
 USER_ERRORS = (InputError, HydraException, OmegaConfBaseException, yaml.YAMLError, OSError)
 
@@ -42,6 +43,21 @@ class Sweep(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         Sweep.folder = Path(config.hydra.sweep.dir)
+        try:
+            _check_own_files(Sweep.folder)
+        except USER_ERRORS as error:
+            sys.exit(f"orl: {explain(error)}")  # Hydra would turn an error into a warning
+
+
+def _check_own_files(folder: Path) -> None:
+    """Before any job runs: a sweep writes Hydra's settings and our tables there."""
+    if folder.exists():
+        from orl_torch.experiment.reporting.summary import check_own_tables
+
+        check_own_tables(folder)
+        path = folder / "multirun.yaml"
+        if path.exists() and not path.read_bytes().startswith(b"hydra:"):
+            raise not_ours(path)
 
 
 def main() -> None:
@@ -81,13 +97,18 @@ def _job(config: DictConfig) -> None:
     try:
         job = groups.resolve(config, runtime.runtime.choices, overrides)
         check_overrides(overrides, has_log=config.log is not None)
+        if runtime.mode == RunMode.RUN and runtime.runtime.choices.get("launcher"):
+            raise InputError("launcher has no effect without --multirun")
         if folders.is_requeued() and (folder / results.FILE_NAME).exists():
             return print(f"{folder} was finished before the job was requeued")
         arguments = sys.argv[1:] if runtime.mode == RunMode.RUN else overrides
         with _resumable(folder, arguments), folders.claimed(folder):
-            run_job(config, job, folder, _command(overrides))
+            experiment = runtime.runtime.choices.get("experiment")
+            run_job(config, job, folder, _command(overrides), overrides, experiment)
     except Exception as error:
         cause = explain(error)
+        if isinstance(error, OSError) and error.errno in NO_ROOM and error.filename is None:
+            cause = f"{cause}: {folder}"
         if from_own_code(error) or not isinstance(error, USER_ERRORS):
             traceback.print_exception(error)
             cause = f"{type(error).__name__}: {cause}"
@@ -131,7 +152,7 @@ def _resumable(folder: Path, arguments: list[str]) -> Iterator[None]:
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         if received:  # a library that was busy turns our exit into an error of its own
             raise SystemExit(128 + received[0]) from None
         raise

@@ -14,9 +14,11 @@ from orl_torch.data import Log
 from orl_torch.determinism import deterministic
 from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.envs import Environment, Simulator
+from orl_torch.experiment.choices import defaults
 from orl_torch.experiment.cli.methods import chosen_methods, instance_of, is_chosen
 from orl_torch.experiment.cli.observed import observed_methods
 from orl_torch.experiment.cli.targets import build, deferred, function_of_two
+from orl_torch.experiment.cli.unused import anchor_learners, changed_settings, check_effects
 from orl_torch.experiment.reporting.results import Job, format_table
 from orl_torch.experiment.studies.base import Study
 from orl_torch.experiment.studies.env import EnvStudy
@@ -27,6 +29,7 @@ from orl_torch.experiment.studies.parts import Methods, Training
 from orl_torch.experiment.studies.radii import check_radius
 from orl_torch.experiment.studies.run import Run
 from orl_torch.experiment.studies.settings import Settings
+from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.planning.backends import repeatable
@@ -37,8 +40,18 @@ TYPICAL_BATCH = 32
 
 
 @repeatable()
-def run_job(config: DictConfig, job: Job, folder: Path, title: str) -> None:
-    """Run one config into `folder` and print its final table."""
+def run_job(
+    config: DictConfig,
+    job: Job,
+    folder: Path,
+    title: str,
+    overrides: list[str],
+    experiment: str | None,
+) -> None:
+    """Run one config into `folder` and print its final table.
+
+    `overrides` are as they were typed, and `experiment` is the ready study that was chosen, if any.
+    """
     # Checking after composition also catches typos in users' files and in appended keys.
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), config))
     assert isinstance(settings, Settings)
@@ -47,14 +60,19 @@ def run_job(config: DictConfig, job: Job, folder: Path, title: str) -> None:
         check_horizon(settings.horizon)
     methods = chosen_methods(settings)
     source = _source(settings, methods)
+    observed = isinstance(source, Simulator) or getattr(source, "observations", None) is not None
+    check_effects(settings, methods, changed_settings(settings, experiment, overrides), observed)
     study: Study | ObservedRun
     planned_on = _planning_device(source, settings)
     with deterministic(planned_on):
-        if isinstance(source, Simulator) or getattr(source, "observations", None) is not None:
+        if observed:
             methods, training = observed_methods(settings, methods), _training(settings, folder)
             values = (study := ObservedRun(source, methods, training, settings, folder))(job)
             trained_on = study.trainer.device
         else:
+            if settings.trainer != defaults()["trainer"]:
+                for member in anchor_learners(methods.learner):
+                    member.trainer = member.trainer or UnderLightning(settings.trainer)
             study = _study(source, settings, methods, planned_on)
             training = _training(settings, folder, study)
             values = (run := Run(study, _model(study, settings), training, settings, folder))(job)

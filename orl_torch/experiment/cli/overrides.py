@@ -11,7 +11,7 @@ _TEXT = re.compile(
     r"(\+{0,2}(?:log|rewards|features|target|allowed|sheet|env\.path|columns\.\w+))=(.+)", re.DOTALL
 )
 _LIST = re.compile(
-    r"(terminal_states|env\.start|(?:log|sheet|target|columns\.\w+)(?==\[.*\]$))=(.+)"
+    r"(terminal_states|pretreatment|env\.start|(?:log|sheet|target|columns\.\w+)(?==\[.*\]$))=(.+)"
 )
 _FOLDER = re.compile(r"(hydra\.(?:run|sweep)\.dir)=((?:(?!\$\{).)+)", re.DOTALL)
 

@@ -53,7 +53,8 @@ def radius_lines(radii: Sequence[Radius]) -> list[str]:
         return [f"There is {radius.reason}." for radius in radii[:1]]
     listed = "; ".join(f"{radius.value:.3g} for {radius.policies}" for radius in radii)
     return [
-        f"From a given first state and action, the counts' values may be off by up to {listed}. "
+        "From any first state and action, or from the log's starts, the counts' values may be off "
+        f"by up to {listed}. "
         "That is a bootstrap estimate at 95%, not a proof."
     ]
 

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from orl_torch.data import origins
 from orl_torch.files import atomic
 from orl_torch.policies import runs, storage
 
 FORMAT = 1
 FILE_NAME = "results.json"
 REPORT_FILE, CURVES_FILE, JOB_FILE = "report.html", "curves.json", "job.json"
-POLICY_FILE, CONFIG_FILE, DESIGN_FILE = runs.POLICY_FILE, runs.CONFIG_FILE, runs.DESIGN_FILE
-OTHER_FILES = POLICY_FILE, REPORT_FILE, runs.HEADERS_FILE, storage.FILE_NAME
+POLICY_FILE, CONFIG_FILE, DESIGN_FILE = origins.POLICY_FILE, runs.CONFIG_FILE, origins.DESIGN_FILE
+OTHER_FILES = POLICY_FILE, REPORT_FILE, CURVES_FILE, origins.HEADERS_FILE, storage.FILE_NAME
 
 Curves = dict[int, dict[str, float]]
 """The values by tag, for each number of episodes."""
@@ -34,9 +35,18 @@ def record_failure(folder: Path, job: Job, error: str) -> None:
     """Mark a job as failed, unless its folder holds a finished run or another one."""
     if (folder / FILE_NAME).exists():
         return
-    if not (folder / JOB_FILE).exists() or read(folder / JOB_FILE)["settings"] == job.settings:
+    path = folder / JOB_FILE
+    if not path.exists() or (is_job(path) and read(path)["settings"] == job.settings):
         folder.mkdir(parents=True, exist_ok=True)
         job._replace(error=error).write(folder)
+
+
+def is_job(path: Path) -> bool:
+    """Whether the file is one that `Job.write` made."""
+    try:
+        return read(path).keys() >= set(Job._fields)
+    except (OSError, ValueError):
+        return False
 
 
 def write_results(folder: Path, values: Mapping[str, float]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from orl_torch.checks import InputError, check_count
+from orl_torch.checks import InputError, check_count, not_ours
 from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.reproduce.figure import draw
 from orl_torch.experiment.reproduce.series import Point, Series
@@ -29,6 +29,7 @@ Curves = dict[str, dict[str, Curve]]
 def reproduce(name: str, spec: Spec, measure: Measure, out: Path) -> dict[str, Any]:
     """Write NAME.csv, .png and .pdf and the events in NAME/, and give its entry in summary.json."""
     check_count("repeats", spec.repeats)
+    _check_own_files(out, name)
     (out / name / "points").mkdir(parents=True, exist_ok=True)
     with tqdm(desc=name, total=sum(len(p.points) for p in spec.vary.values()), disable=None) as bar:
 
@@ -51,6 +52,17 @@ def reproduce(name: str, spec: Spec, measure: Measure, out: Path) -> dict[str, A
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(summary | {name: entry}, indent=2) + "\n")
     return entry
+
+
+def _check_own_files(out: Path, name: str) -> None:
+    """Refuse to replace files that no earlier run wrote. Such a run has left its points."""
+    if not any((out / name / "points").glob("*.json")):
+        events = (out / name).glob("events.out.tfevents.*")
+        for path in (*(out / f"{name}.{kind}" for kind in ("csv", "png", "pdf")), *events):
+            if path.exists():
+                raise not_ours(path)
+    if (out / "summary.json").exists() and not any(out.glob("*/points/*.json")):
+        raise not_ours(out / "summary.json")
 
 
 def _remembered(folder: Path, settings: dict[str, Any], measure: Measure) -> Point:

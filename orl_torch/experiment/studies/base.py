@@ -59,7 +59,7 @@ class Study(ABC):
         policy = planned.values if planned.tasks else planned.values.flatten(0, -3)
         labels = self.log.state_labels, self.log.action_labels
         write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)
-        write_headers(folder, self.log.headers)
+        write_headers(folder, self.log, policy)
 
 
 def in_model(model: TransitionModel, whole: Log, refit: Refit) -> Refit:

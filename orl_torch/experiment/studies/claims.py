@@ -17,12 +17,14 @@ def check_folder(folder: Path, config: dict[str, Any], written: Iterable[str] = 
     """Refuse a `folder` in which files of those names would replace someone else's."""
     if (folder / results.FILE_NAME).exists():
         raise InputError(f"{folder} holds a finished run: {ADVICE}")
+    if (folder / results.JOB_FILE).exists() and not results.is_job(folder / results.JOB_FILE):
+        raise InputError(f"{folder} already holds a {results.JOB_FILE}: {ADVICE}")
     if not (folder / results.CONFIG_FILE).exists():
         designs = config.get("log") is not None and config.get("design", {}).get("episodes")
         for name in (*written, *results.OTHER_FILES, *[results.DESIGN_FILE] * bool(designs)):
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}: {ADVICE}")
-    elif not _agrees(yaml.safe_load((folder / results.CONFIG_FILE).read_text()), config):
+    elif not _agrees(_settings(folder / results.CONFIG_FILE), config):
         raise InputError(f"{folder} holds a run with other settings: {ADVICE}")
 
 
@@ -30,6 +32,15 @@ def claim(folder: Path, config: dict[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with atomic(folder / results.CONFIG_FILE) as scratch:
         scratch.write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def _settings(path: Path) -> dict[str, Any] | None:
+    """None if the file is not a run's."""
+    try:
+        stored = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError:
+        return None
+    return stored if isinstance(stored, dict) else None
 
 
 def _agrees(stored: Any, current: Any) -> bool:

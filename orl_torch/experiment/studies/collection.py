@@ -26,7 +26,8 @@ def drawn_log(env: Environment, settings: Settings, tasks: Tensor) -> tuple[Log,
     elif asked != Design():
         raise InputError("design has no effect without log= or behavior=designed")
     else:
-        behavior = logging_policy(env, settings.behavior, settings.epsilon)
+        epsilon = settings.epsilon if settings.behavior == "epsilon_greedy" else None
+        behavior = logging_policy(env, settings.behavior, epsilon)
         log = sample(true, behavior, settings.episodes, settings.seed)
         chances = true.as_policy(behavior).expand(true.horizon, -1, -1)
         log.propensity = chances[log.step, log.state, log.action].double()
@@ -43,7 +44,8 @@ def next_policy(
         if asked != Design():
             raise InputError("design has no effect without design.episodes")
         return None
-    rewards = tasks if tasks is not None and len(tasks) == 1 else None
+    is_one_value = asked.floor is not None and tasks is not None and len(tasks) == 1
+    rewards = tasks if is_one_value else None
     if asked.floor is not None and rewards is None and log.reward is None:
         raise InputError("design.floor needs one value: a reward column, or one task")
     horizon, discount = horizon_and_discount(log, settings)

@@ -6,6 +6,7 @@ from typing import Any
 
 from orl_torch.checks import InputError, check_horizon, check_range
 from orl_torch.data import Log, read_log
+from orl_torch.data.reading.formats import is_decoded
 from orl_torch.data.reading.roles import parts
 from orl_torch.experiment.studies.parts import Methods, TargetColumn
 from orl_torch.experiment.studies.settings import Settings
@@ -20,11 +21,19 @@ def given_log(settings: Settings, methods: Methods) -> Log:
         raise InputError(f"target=: {by_column} name no file or function; only one can be a column")
     if by_column:
         columns["target"] = by_column[0]
-    options = settings.ends, settings.terminal_states, settings.encoding, settings.spellings
-    sheets = () if settings.sheet is None else _names(settings.sheet)
+    paths = _paths(settings)
     try:
         return read_log(
-            _paths(settings), columns, *options, settings.order, settings.reused_ids, sheets
+            paths,
+            columns,
+            ends=settings.ends,
+            terminal_states=settings.terminal_states,
+            encoding=settings.encoding if any(map(is_decoded, paths)) else None,
+            spellings=settings.spellings,
+            order=settings.order,
+            reused_ids=settings.reused_ids,
+            sheet=() if settings.sheet is None else _names(settings.sheet),
+            pretreatment=() if settings.pretreatment is None else _names(settings.pretreatment),
         )
     except InputError as error:
         if by_column and f"no column {by_column[0]!r}" in str(error):

@@ -62,7 +62,7 @@ class LogStudy(Study):
         if self.design is not None:
             acting = ~terminal_states(self.log).unsqueeze(-1)
             write_policy(folder / DESIGN_FILE, self.design * acting, *self.labels)
-            write_headers(folder, self.log.headers)
+            write_headers(folder, self.log)
             self.notes = (f"{DESIGN_FILE} holds the policy to log with next.\n", *self.notes)
         if self.unpaid:
             advice = "No policy: the log has no rewards. Pass rewards= or columns.reward=.\n"
@@ -103,7 +103,12 @@ class LogStudy(Study):
         shared = {
             name: getattr(self.settings, name) for name in ("interval", "reward_range", "seed")
         }
-        return {"rewards": rewards, "discount": self.discount, "per_step": True, **shared}
+        return {
+            "rewards": rewards,
+            "discount": self.discount,
+            "per_step": rewards is not None,
+            **shared,
+        }
 
     def _method(self, model: TransitionModel, refit: Refit) -> Method:
         """A user who asks for another model than pooled counts expects to plan in it."""

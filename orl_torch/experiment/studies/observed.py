@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from orl_torch.checks import InputError, check_count
 from orl_torch.data import Log
 from orl_torch.envs import Simulator
+from orl_torch.experiment.choices import defaults
 from orl_torch.experiment.reporting import results
 from orl_torch.experiment.reporting.board import Board
 from orl_torch.experiment.reporting.report import LOGGER, Finding, write_report
@@ -24,7 +25,7 @@ from orl_torch.offline.observed.api import suited
 from orl_torch.offline.observed.crossfit import NO_REWARDS
 
 FEWEST_EPISODES = 100
-"""A simulator's smaller logs are not worth their training."""
+"""Smaller logs are not worth their training."""
 
 
 class ObservedRun:
@@ -49,7 +50,9 @@ class ObservedRun:
         self.horizon, self.discount = given.horizon_and_discount(self.log, settings)
         self.horizon = self.simulator.horizon if self.simulator else self.horizon
         sizes = doubling(self.log.episodes, check_count("points", settings.points))
-        self.sizes = [n for n in sizes[:-1] if self.simulator and n >= FEWEST_EPISODES] + sizes[-1:]
+        # A user's log is studied as a whole, unless they ask for points.
+        traced = self.simulator is not None or settings.points != defaults()["points"]
+        self.sizes = [n for n in sizes[:-1] if traced and n >= FEWEST_EPISODES] + sizes[-1:]
         self.notes, self.trainer = given.reading_notes(self.log), UnderLightning(settings.trainer)
         self.learner = suited(methods.learner)
         for member in getattr(self.learner, "members", [self.learner]):

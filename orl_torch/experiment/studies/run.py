@@ -43,7 +43,8 @@ class Run:
         self.study, self.blank, self.training = study, blank, training
         self.settings, self.folder = settings, folder
         self.sizes = doubling(study.log.episodes, check_count("points", settings.points))
-        fitted = {k: x for k, x in vars(study.log).items() if k not in ("propensity", "group")}
+        unread = "propensity", "group", "stage"  # the stage follows from the rest
+        fitted = {k: x for k, x in vars(study.log).items() if k not in unread}
         inputs = [*fitted.values(), *blank.buffers()]
         self.progress = Progress(
             folder, asdict(settings), [x for x in inputs if isinstance(x, Tensor)], self.sizes

@@ -75,6 +75,7 @@ class Settings:
     propensities: bool = False
     radius: bool = False
     min_rows: int | None = None
+    pretreatment: Any = None
     design: Design = field(default_factory=Design)
 
     def in_use(self) -> dict[str, Any]:
@@ -103,5 +104,6 @@ LOG_ONLY = (
     "order",
     "reused_ids",
     "sheet",
+    "pretreatment",
     "allowed",
 )

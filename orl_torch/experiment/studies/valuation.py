@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, check_choice
-from orl_torch.data import Log, read_policy
+from orl_torch.data import Log, origins, read_policy
 from orl_torch.experiment.studies.base import Refit
 from orl_torch.experiment.studies.parts import Methods, Target
 from orl_torch.experiment.studies.settings import Settings
@@ -69,7 +69,7 @@ class Valuation:
         true, name = self.true, target.given
         if target.policy is not None:
             chances: Tensor = as_table(target.policy, log, true.horizon, torch.arange(true.states))
-            return chances.to(true.device)
+            return origins.record(chances.to(true.device), origins.recorded(chances))
         if name == "behavior":
             return behavior
         if name == "optimal":
@@ -82,7 +82,7 @@ class Valuation:
         if table.tasks is not None:
             raise InputError(f"{name}: with env=, the target is one policy, with no task column")
         try:
-            return true.as_policy(table.values[0])
+            return origins.record(true.as_policy(table.values[0]), origins.recorded(table.values))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
 

@@ -1,13 +1,17 @@
 """A recipe's optimizer and scheduler, in the form that Lightning takes."""
 
-from functools import partial
 from typing import Any
 
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
 from orl_torch.checks import InputError, name_of
-from orl_torch.experiment.training.recipe import Recipe, network_parameters, row_parameters
+from orl_torch.experiment.training.recipe import (
+    Recipe,
+    network_parameters,
+    row_parameters,
+    takes_our_rates,
+)
 from orl_torch.models import Multiplicative
 
 
@@ -32,13 +36,7 @@ def _optimizer(model: nn.Module, recipe: Recipe) -> optim.Optimizer:
     rows, network = row_parameters(model), network_parameters(model)
     groups = [(rows, recipe.logit_learning_rate), (network, recipe.learning_rate)]
     rated = [{"params": part, "lr": rate} for part, rate in groups if part]
-    optimizer = make(rated if _takes_our_rates(make) else rows + network)
+    optimizer = make(rated if takes_our_rates(make) else rows + network)
     if not isinstance(optimizer, optim.Optimizer):
         raise InputError(f"the optimizer {name_of(make)} must return a torch optimizer")
     return optimizer
-
-
-def _takes_our_rates(make: Any) -> bool:
-    """A group's rate would override one that was chosen, and L-BFGS has no groups."""
-    kind, chosen = (make.func, make.keywords) if isinstance(make, partial) else (make, {})
-    return isinstance(kind, type) and kind is not optim.LBFGS and "lr" not in chosen

@@ -1,10 +1,10 @@
 """How a model is trained, and the defaults that suit each kind."""
 
-import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import nn, optim
 
 from orl_torch.checks import InputError, check_choice, check_count, check_range
 from orl_torch.models import Simplex, TransitionModel
@@ -51,12 +51,7 @@ class Recipe:
             raise InputError("optimizer=multiplicative takes no feature map, loss or scheduler")
         check_range("learning_rate", self.learning_rate, 0)
         check_range("logit_learning_rate", self.logit_learning_rate, 0)
-        if self.learning_rate != Recipe.learning_rate and not neural:
-            warnings.warn(
-                "learning_rate is a feature map's; rows take logit_learning_rate", stacklevel=4
-            )
-        if self.logit_learning_rate != Recipe.logit_learning_rate and optimizer == "multiplicative":
-            warnings.warn("logit_learning_rate has no effect without optimizer=adam", stacklevel=4)
+        self._check_effects(optimizer, neural)
         check_count("patience", 1 if self.patience is None else self.patience)
         size = (256 if neural else 2**18) if self.batch_size is None else self.batch_size
         share = 0.1 * neural if self.held_out is None else self.held_out
@@ -68,6 +63,26 @@ class Recipe:
             batch_size=check_count("batch_size", size),
             held_out=check_range("held_out", share, 0, 1),
         )
+
+    def _check_effects(self, optimizer: Any, neural: bool) -> None:
+        is_em = optimizer == "multiplicative"
+        own_rate = callable(optimizer) and not takes_our_rates(optimizer)
+        idle = [
+            ("learning_rate", not neural, "without a feature map: rows take logit_learning_rate"),
+            ("logit_learning_rate", is_em, "without optimizer=adam"),
+            ("patience", is_em and self.patience is not None, "without optimizer=adam"),
+            ("learning_rate", own_rate, "with an optimizer that has its own rate"),
+            ("logit_learning_rate", own_rate, "with an optimizer that has its own rate"),
+        ]
+        for name, is_idle, reason in idle:
+            if is_idle and getattr(self, name) != getattr(Recipe, name):
+                raise InputError(f"{name} has no effect {reason}")
+
+
+def takes_our_rates(make: Any) -> bool:
+    """A group's rate would override one that was chosen, and L-BFGS has no groups."""
+    kind, chosen = (make.func, make.keywords) if isinstance(make, partial) else (make, {})
+    return isinstance(kind, type) and kind is not optim.LBFGS and "lr" not in chosen
 
 
 def row_parameters(model: nn.Module) -> list[nn.Parameter]:

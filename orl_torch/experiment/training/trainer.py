@@ -163,7 +163,10 @@ def _check_multiplicative(given: dict[str, Any]) -> None:
 
 def _callbacks(fitting: Fitting, given: Any) -> list[Callback]:
     recipe, callbacks = fitting.recipe, [given] if isinstance(given, Callback) else list(given)
-    if recipe.patience is not None and not any(isinstance(x, EarlyStopping) for x in callbacks):
+    if any(isinstance(x, EarlyStopping) for x in callbacks):
+        if recipe.patience not in (None, Recipe.patience):
+            raise InputError("patience has no effect beside an EarlyStopping of your own")
+    elif recipe.patience is not None:
         gain = EM_TOLERANCE if fitting.loss is None else 0.0  # another loss has its own scale
         callbacks.append(
             EarlyStopping(fitting.watched, gain, 1 if recipe.multiplicative else recipe.patience)

@@ -1,6 +1,6 @@
 """From observations in any units to a matrix that networks, trees and regressions can all take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,10 +10,8 @@ from orl_torch.data import Column, Observations
 
 MAX_LEVELS, MIN_GROUPS = 256, 5
 """A category gets an input if it is among the commonest, and enough independent units show it."""
-COVERED = 0.2
-"""With a smaller share of its rows in such categories, a column of text is an id or a remark."""
 MISSING, FARTHEST = -1, 8.0
-_ROWS_FOR_QUANTILES, _MANY_UNITS = 2**17, 100
+_ROWS_FOR_QUANTILES = 2**17
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Encoder:
     compressed in the tails. A missing one is at the median.
 
     Attributes:
-        columns: those that are used: all but ids and constants.
+        columns: those that are used: all but constants, and text with no common category.
         numeric: where the numbers stand among them [n].
         scaling: each number's lowest, median and highest value, and its spread [4, n].
         levels: each flag's column and category, or `MISSING` [2, m].
@@ -49,7 +47,7 @@ class Encoder:
                 present = values[~values.isnan()]
                 own = [MISSING] * (0 < len(present) < len(values))
                 varies = len(present) > 0 and bool(present.min() < present.max())
-            if varies and not _numbers_units(values, unit):
+            if varies:
                 numeric.append(len(columns))
                 scaling.append(_scaling(present))
             elif not own:
@@ -73,6 +71,18 @@ class Encoder:
         progress = (step.clamp(max=self.steps - 1) - (self.steps - 1) / 2) * 3 / self.steps
         return torch.cat([z, self.flags(values), progress.float().unsqueeze(-1)], 1)
 
+    def categories_used(self, column: Column) -> list[int]:
+        """The codes of a `column` that have a flag, with `MISSING` if that has one."""
+        if column not in self.columns:
+            return []
+        codes: list[int] = self.levels[1, self.levels[0] == self.columns.index(column)].tolist()
+        return codes
+
+    def without_rare_text(self) -> "Encoder":
+        """With hashes for the categories that have no flag."""
+        columns = (x.hashed_but_for(set(self.categories_used(x))) for x in self.columns)
+        return replace(self, columns=tuple(columns))
+
     def flags(self, values: Tensor) -> Tensor:
         """Whether each row of `values`, in these columns, is at each of the `levels` [N, m]."""
         found = torch.empty(len(values), self.levels.shape[1], dtype=torch.bool)
@@ -88,17 +98,7 @@ def _common(codes: Tensor, unit: Tensor) -> list[int]:
     shown_by = (((codes + 1) * units + unit).unique() // units).bincount()
     rows = (codes + 1).bincount() * (shown_by >= MIN_GROUPS)
     counts, kept = rows.topk(min(MAX_LEVELS, int((rows > 0).sum())))
-    useful = COVERED * len(codes) <= counts.sum() and counts[0] < len(codes)
-    return sorted((kept - 1).tolist()) if useful else []
-
-
-def _numbers_units(values: Tensor, unit: Tensor) -> bool:
-    """Whether it gives each unit a whole number of its own, with hardly a gap, as an id does."""
-    units = int(unit.max()) + 1
-    own = values.new_zeros(units).index_put_((unit,), values)
-    if units < _MANY_UNITS or not own[unit].equal(values) or not own.equal(own.round()):
-        return False
-    return len(own.unique()) == units and bool(own.max() - own.min() < 10 * units)
+    return sorted((kept - 1).tolist()) if (counts < len(codes)).all() else []
 
 
 def _scaling(present: Tensor) -> list[float]:

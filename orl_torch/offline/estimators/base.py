@@ -15,7 +15,7 @@ from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.estimators.held_out import Fitted
 from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.findings import Estimate
-from orl_torch.offline.scores import Scored
+from orl_torch.offline.scores import RARE_OUTCOME, Scored
 from orl_torch.offline.support import support
 from orl_torch.offline.task import checked_policy, checked_tasks, widened
 
@@ -118,7 +118,7 @@ def bounded(fit: Fitted, scored: Scored, inflation: float, risk: float = 0.025) 
     elif math.isfinite(upper - lower):  # the logged rewards stand in for the range
         least, most = least - 1e-12 * abs(least), most + 1e-12 * abs(most)  # rounding
         lower, upper = max(lower, min(least, value)), min(upper, max(most, value))
-    return Estimate(
+    found = Estimate(
         value,
         lower,
         upper,
@@ -129,6 +129,37 @@ def bounded(fit: Fitted, scored: Scored, inflation: float, risk: float = 0.025) 
         wording.finding(fit.diagnosis),
         scored.effective_size,
     )
+    if few:
+        return found
+    if question := " ".join(x.text for x in fit.diagnosis.questions if x.bias_values):
+        return replace(_with_width(fit, found).spanning(least, most), question=question)
+    return _with_width(fit, found)
+
+
+def _with_width(fit: Fitted, found: Estimate) -> Estimate:
+    """Equal scores do not show that there are no others, so allow for one outcome not yet seen."""
+    if found.upper - found.lower > 1e-9 * float(fit.range.abs().max()):
+        return found
+    least, most = fit.range[:, 0].tolist()
+    share = 2 * RARE_OUTCOME / (int(fit.episodes.group.max()) + 1)
+    if fit.task.has_known_range:
+        value = found.value
+        return found.spanning(value + share * (least - value), value + share * (most - value))
+    paid = fit.episodes.paid
+    if span := max(float(fit.range[:, 0].diff()), float(paid.max() - paid.min())):
+        return found.spanning(found.value - share * span, found.value + share * span)
+    return replace(found, lower=-math.inf, upper=math.inf, question=wording.NO_SPREAD)
+
+
+def withheld(fit: Fitted, difference: Estimate, first: Estimate, second: Estimate) -> Estimate:
+    """The `difference` of two values; while a question is open, as wide as the rewards allow."""
+    asked = " ".join(x.text for x in fit.diagnosis.questions) or first.question or second.question
+    if not asked:
+        return difference
+    least, most = fit.range[:, 0].tolist()
+    lower = min(first.lower, least) - max(second.upper, most)
+    upper = max(first.upper, most) - min(second.lower, least)
+    return replace(difference.spanning(lower, upper), question=asked)
 
 
 def gain_over(fit: Fitted, new: Estimate, old: Estimate, gap: Scored, risk: float) -> Estimate:
@@ -142,4 +173,7 @@ def gain_over(fit: Fitted, new: Estimate, old: Estimate, gap: Scored, risk: floa
     value = new.value - old.value
     rounding = abs(value) <= 1e-12 * float(fit.range.abs().max())
     value = min(max(0.0 if rounding else value, lower), upper)
-    return replace(new, value=value, lower=lower, upper=upper, support=None, one_sided=True)
+    gain = replace(new, value=value, lower=lower, upper=upper, support=None, one_sided=True)
+    if upper - lower <= 1e-9 * float(fit.range.abs().max()):
+        gain = gain.spanning(new.lower - old.upper, new.upper - old.lower)
+    return withheld(fit, gain, new, old)

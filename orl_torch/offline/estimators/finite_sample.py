@@ -1,5 +1,6 @@
 """Bounds that hold at any sample size, for all policies at once. See docs/proofs.md."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,10 +25,24 @@ def proved(fit: CrossFit, *found: tuple[Estimate, Tensor]) -> list[Estimate]:
 
     Where the log rejects the proof's model, the interval also spans the asymptotic one.
     """
-    plausible, results = ConfidenceSet(fit.episodes.log, fit.task), []
+    log = fit.episodes.log
+    if log.group is not None and int(fit.episodes.group.max()) + 1 < fit.episodes.count:
+        raise InputError(
+            "the finite-sample interval is proved for independent episodes, and a group has "
+            "several: keep one of each group, or take the asymptotic interval"
+        )
+    models = [ConfidenceSet(log, fit.task)]
+    if fit.diagnosis.time_limit:  # or else the longest episodes ended by chance
+        ended = copy.copy(log)
+        ended.terminated = log.terminated | ((log.next_state == NO_STATE) & ~log.truncated)
+        models.append(ConfidenceSet(ended, fit.asked))
+    results = []
     for estimate, policy in found:
-        lower, upper = plausible.bounds(policy)
-        if fit.diagnosis.per_step:
+        lowers, uppers = zip(*(model.bounds(policy) for model in models), strict=True)
+        lower, upper = min(lowers), max(uppers)
+        if estimate.question:
+            estimate = estimate.spanning(lower, upper)
+        elif fit.diagnosis.per_step:
             estimate = replace(estimate, assumes=f"{estimate.assumes} {wording.UNPROVED}")
             estimate = estimate.spanning(lower, upper)
         elif estimate.kind != "none":
@@ -61,19 +76,24 @@ class ConfidenceSet:
 
     def bounds(self, policy: Tensor) -> tuple[float, float]:
         """The least and the most that `policy` [H, S, A] can be worth."""
+        policy = policy[torch.arange(self.task.horizon).clamp(max=len(policy) - 1)]
         return -self._most(policy, -1), self._most(policy, 1)
 
     def _most(self, policy: Tensor, sign: int) -> float:
-        """Backward induction with the most favourable reward and row at every pair."""
+        """Backward induction with the most favourable reward and row at every pair.
+
+        No state counts as terminal, and a state that the log lacks may be worth the most.
+        """
         counts, rewards = self.counts, self._rewards(sign)
         caps, v = sign * self.range[(sign + 1) // 2], self.radius.new_zeros(len(self.radius))
         for step in reversed(range(self.task.horizon)):
-            later = _largest_mean(self.kernel.expect, v, self.radius)
+            later = _largest_mean(self.kernel.expect, v, caps[step + 1], self.radius)
             q = (at_step(rewards, step) + self.task.discount * later).minimum(caps[step])
-            v = (at_step(policy, step) * q).sum(-1).flatten().masked_fill(counts.terminal, 0)
+            v = (at_step(policy, step) * q).sum(-1).flatten()
         starts = counts.starts.double()
         radius = self._radius(torch.zeros_like(starts[starts > 0]).long(), starts[starts > 0], 1)
-        return float(_largest_mean(lambda x: x @ (starts / starts.sum())[:, None], v, radius))
+        shares = (starts / starts.sum())[:, None]
+        return float(_largest_mean(lambda x: x @ shares, v, caps[0], radius).minimum(caps[0]))
 
     def _rewards(self, sign: int) -> Tensor:
         """Upper bounds on `sign` times the mean rewards: Hoeffding's, for all counts at once."""
@@ -89,18 +109,21 @@ class ConfidenceSet:
 
     def _radius(self, row: Tensor, times: Tensor, rows: int) -> Tensor:
         """For each row, how large KL(counts || truth) can be, by a Dirichlet-mixture martingale."""
-        prior = 1 / (len(self.visits) + 1)
+        prior = 1 / (len(self.visits) + 2)  # the states, ending, and one state more
         n = row.bincount(times, minlength=rows).double()
         terms = times * (times / n[row]).log() - (times + prior).lgamma() + math.lgamma(prior)
         return (row.bincount(terms, minlength=rows) + (n + 1).lgamma() + self.penalty) / n
 
 
-def _largest_mean(expect: Callable[[Tensor], Tensor], values: Tensor, radius: Tensor) -> Tensor:
+def _largest_mean(
+    expect: Callable[[Tensor], Tensor], values: Tensor, other: Tensor, radius: Tensor
+) -> Tensor:
     """A bound on p . values over KL(counts || p) <= radius, where ending is worth zero.
 
+    An outcome that has no label in the log is worth `other`.
     By Jensen's inequality every nu above the values gives nu - exp(E log(nu - values) - radius).
     """
-    top, bottom = values.max().clamp(min=0), values.min().clamp(max=0)
+    top, bottom = values.max().maximum(other).clamp(min=0), values.min().clamp(max=0)
     nu = top + ((top - bottom) * torch.logspace(-5, 4, 55).to(values)).clamp(min=1e-300)
     logs = expect(((nu[:, None] - values) / nu[:, None]).log())
     nu = nu.view(-1, *[1] * radius.ndim)

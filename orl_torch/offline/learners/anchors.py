@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from orl_torch.checks import InputError
 from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.mdp import MDP
 from orl_torch.models.observed import Course, ObservationModel
@@ -16,6 +17,7 @@ from orl_torch.offline.observed.regression import STAGED
 from orl_torch.planning import plan
 from orl_torch.policies.critics import AnchorCritic, Critic, charged
 
+ANCHORS = 32
 MAX_STATES, MAX_NUMBERS = 2**15, 2**24
 """Of the planned MDP: its states, and those times its steps or its weights a state."""
 
@@ -37,7 +39,7 @@ class Anchors(Approximate):
     def __init__(
         self,
         pessimism: float = PESSIMISM,
-        anchors: int = 32,
+        anchors: int = ANCHORS,
         hidden: int = 64,
         features: Any = None,
         state_features: Any = None,
@@ -45,10 +47,14 @@ class Anchors(Approximate):
         device: Any = None,
     ) -> None:
         super().__init__(pessimism, state_features)
+        if trainer is not None and device is not None:
+            raise InputError("device has no effect with a trainer, which chooses its own")
         self.sizes, self.features = {"anchors": anchors, "hidden": hidden}, features
         self.trainer, self.device = trainer, device
 
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
+        if self.features is not None and self.sizes["anchors"] != ANCHORS:
+            raise InputError("anchors has no effect with a feature map, whose output says how many")
         data, horizon = lesson.data, lesson.task.horizon
         planner = _Planner(lesson) if horizon > 1 and data.moved.sum() > 1 else None
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()

@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from orl_torch.checks import check_range
 from orl_torch.data import Log, Observations
+from orl_torch.data.frames import in_order
 from orl_torch.modes import ordinary_mode
 from orl_torch.offline.learners.base import Planner
 from orl_torch.offline.observed.boosting import threads_for
@@ -64,7 +65,7 @@ class Approximate(Planner):
         """A `Policy` for a log of observations; for one of states, probabilities [H, S, A]."""
         if log.observations is None:
             return super().policy(log, horizon, rewards, discount, allowed)
-        refuse_tables(rewards=rewards, allowed=allowed)
+        refuse_tables(rewards=rewards, allowed=allowed, state_features=self.state_features)
         with threads_for(len(log)):
             return self._greedy(CrossFit(log, horizon, discount))
 
@@ -73,11 +74,12 @@ class Approximate(Planner):
 
     def plan(self, table: Table) -> Tensor:
         log, task = copy.copy(table.episodes.log), table.task
-        given = self.state_features
+        given = in_order("state_features", self.state_features, log.state_labels)
         states = described_states(log) if given is None else Observations.of(given)
-        log.observations, log.reward, log.step = states, table.paid, table.episodes.step
+        log.observations, log.reward = states, table.paid
+        log.step = log.stage = table.episodes.step
         with threads_for(len(log)):
-            fit = CrossFit(log, task.horizon, task.discount)
+            fit = CrossFit(log, task.horizon, task.discount, refuse_unused=False)
             fit.pooled = not table.per_step
             if task.allowed is not None:  # its log numbers only the states that it shows
                 shown = torch.cat([log.state, log.next_state[log.next_state >= 0]]).unique()

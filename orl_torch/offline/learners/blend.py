@@ -1,7 +1,9 @@
 """The default learner for observations."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from orl_torch.checks import InputError
 from orl_torch.offline.learners.anchors import Anchors
 from orl_torch.offline.learners.approximate import PESSIMISM, Approximate
 from orl_torch.offline.learners.fitted_q import FittedQ
@@ -14,11 +16,30 @@ class Blend(Approximate):
 
     Trees and networks err in different places. `learn` also scores each member by itself, the
     logging policy and the constant actions, and hands over one that is clearly better.
+    `pessimism` is that of the default members.
     """
 
-    def __init__(self, pessimism: float = PESSIMISM, members: Sequence[Approximate] = ()) -> None:
-        super().__init__(pessimism)
+    def __init__(
+        self,
+        pessimism: float = PESSIMISM,
+        members: Sequence[Approximate] = (),
+        state_features: Any = None,
+    ) -> None:
+        super().__init__(pessimism, state_features)
         self.members = list(members) or [FittedQ(pessimism), Anchors(pessimism)]
+        for member in self.members:
+            if not isinstance(member, Approximate):
+                raise InputError(f"a member must give action values, as FittedQ() does: {member!r}")
+            if pessimism not in (PESSIMISM, member.pessimism):
+                raise InputError(
+                    "pessimism has no effect on members of your own: give each its own"
+                )
+            if member.state_features is not None:
+                raise InputError("a member's state_features have no effect: give them to the blend")
 
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        return {name: x for member in self.members for name, x in member.critics(lesson).items()}
+        critics: dict[str, Critic] = {}
+        for number, member in enumerate(self.members, 1):
+            for name, critic in member.critics(lesson).items():
+                critics[f"{name} (member {number})" if name in critics else name] = critic
+        return critics

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from orl_torch.checks import check_range
 from orl_torch.offline.learners.base import Planner, among
 from orl_torch.offline.learners.look_ahead import LookAhead
 from orl_torch.offline.table import Table
@@ -18,7 +19,7 @@ class Cautious(Planner):
     """
 
     def __init__(self, pessimism: float = 1.0) -> None:
-        self.pessimism = pessimism
+        self.pessimism = check_range("pessimism", pessimism, 0)
 
     def plan(self, table: Table) -> Tensor:
         episodes, task = table.episodes, table.task

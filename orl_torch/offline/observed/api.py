@@ -16,7 +16,7 @@ from orl_torch.offline.findings import Estimate, Learned
 from orl_torch.offline.learners import Blend, Cautious, Cloning, Learner, Planner
 from orl_torch.offline.learners.approximate import Approximate
 from orl_torch.offline.observed import reading, targets
-from orl_torch.offline.observed.crossfit import Candidate, CrossFit
+from orl_torch.offline.observed.crossfit import Candidate, CrossFit, refuse_tables
 from orl_torch.offline.observed.residuals import Residuals, judged
 from orl_torch.offline.observed.scoring import logged_value, score, summarised
 from orl_torch.policies import Policy
@@ -33,6 +33,8 @@ def suited(learner: Learner | None) -> Learner:
             f"the learner {name_of(learner)} needs a log of states: "
             "with observations, choose anchors, fitted_q or cloning"
         )
+    if isinstance(learner, Approximate):
+        refuse_tables(state_features=learner.state_features)
     return learner
 
 

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, check_count, check_horizon, check_range
 from orl_torch.data import Log
+from orl_torch.data.ordering import PUNCTUAL
+from orl_torch.data.origins import sketch
 from orl_torch.models.observed import Steps
 from orl_torch.offline.crossfit import screened
-from orl_torch.offline.diagnostics import PUNCTUAL, Diagnosis
-from orl_torch.offline.observed.diagnostics import check_rare_categories, diagnose
-from orl_torch.offline.observed.targets import sketch
+from orl_torch.offline.diagnostics import Diagnosis
+from orl_torch.offline.observed.diagnostics import check_rare_categories, diagnose, unused_text
 from orl_torch.offline.observed.trajectories import Trajectories
 from orl_torch.offline.scores import Scored
 from orl_torch.offline.task import Task, check_reward_range
@@ -60,7 +61,10 @@ class Candidate(NamedTuple):
 
 
 class CrossFit:
-    """Diagnosed and split. If `sceptical`, wrong propensities give way to fitted ones."""
+    """Diagnosed and split. If `sceptical`, wrong propensities give way to fitted ones.
+
+    With `refuse_unused`, each column is one that the user named, so it is used or refused.
+    """
 
     pooled = False
     """Whether a table's own tests found even its few steps to be alike."""
@@ -75,6 +79,7 @@ class CrossFit:
         reward_range: Any = None,
         seed: int = 0,
         sceptical: bool = True,
+        refuse_unused: bool = True,
     ) -> None:
         if log.reward is None:
             raise InputError(NO_REWARDS)
@@ -86,6 +91,7 @@ class CrossFit:
         self.horizon, self.task = horizon, task.within(known.time_limit)
         log, known = _punctual(log, known)
         self.episodes = episodes = Trajectories(log, check_count("seed", seed, 0))
+        known = known._replace(unused=unused_text(episodes)) if refuse_unused else known
         check_rare_categories(episodes)
         self.diagnosis, self.range = diagnose(episodes, known), self.task.return_range(whole)
 
@@ -148,3 +154,8 @@ def refuse_tables(**given: Any) -> None:
     """Refuse the options that are indexed by state."""
     for name in (name for name, value in given.items() if value is not None):
         raise InputError(f"{name} is by state, so it needs a log of states and not of observations")
+
+
+def refuse_per_step(per_step: bool) -> None:
+    if per_step:
+        raise InputError("per_step has no effect with observations: the step is always an input")

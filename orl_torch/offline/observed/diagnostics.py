@@ -1,5 +1,7 @@
 """Does the step, or what was done earlier, add to the observation and the action?"""
 
+import re
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -19,6 +21,10 @@ OF_STEPS, OF_HISTORY = 0.005, 0.002
 """And as a share of the whole sum. No regression fits exactly, and in a large log that shows."""
 RARE, RARE_SHARE, RARE_LEVEL = 20, 0.1, 1e-4
 """With more episodes, a category's own counts give the logger's chances well enough."""
+MOSTLY = 0.8
+"""With a larger share of its cells in categories without an input, a column is as good as lost."""
+_AMOUNT = re.compile(r"\W*\d[\d.,]*(\s*[^\d\s.,]|\s)")
+"""A number with a unit, or the first of a list."""
 
 
 def diagnose(episodes: Trajectories, known: Diagnosis) -> Diagnosis:
@@ -49,6 +55,43 @@ def diagnose(episodes: Trajectories, known: Diagnosis) -> Diagnosis:
         steps_differ |= _falls(y, plain, timed, weight * OF_STEPS)
         history |= _falls(y, left, informed, weight * OF_HISTORY)
     return known._replace(steps_differ=steps_differ, history_matters=history)
+
+
+def unused_text(episodes: Trajectories) -> tuple[str, ...]:
+    """The columns of text of which the inputs lose most, so that no policy can go by them.
+
+    Such a column is refused, unless the log gets no interval anyway, or its categories have enough
+    episodes to be adjusted for by their own counts.
+    """
+    names = []
+    observations = episodes.observations
+    for column, values in zip(observations.columns, observations.values.T, strict=True):
+        if column.categories is None or (values == values[0]).all():
+            continue
+        filled = ~values.isnan()
+        codes = values.nan_to_num(-1).long()
+        lost = filled & ~torch.isin(codes, torch.tensor(episodes.encoder.categories_used(column)))
+        if not _matters(column.categories, codes[lost], filled):
+            continue
+        names.append(column.name)
+        shown = ((codes + 1) * episodes.count + episodes.episode).unique() // episodes.count
+        lost &= shown.bincount()[codes + 1] < RARE
+        if _matters(column.categories, codes[lost], filled) and not episodes.too_few:
+            raise InputError(
+                f"{column.name} holds text such as {column.categories[codes[lost][0]][:40]!r}, and "
+                "too few episodes or groups share its values to learn from: write it as plain "
+                "numbers, one to a column, merge its categories, or leave it out"
+            )
+    return tuple(names)
+
+
+def _matters(categories: tuple[str, ...], lost: Tensor, filled: Tensor) -> bool:
+    """Whether the codes `lost` [n] are most of the `filled` cells [N], or are amounts."""
+    if len(lost) <= RARE_SHARE * len(filled):
+        return False
+    examples = [categories[code] for code in lost[:: 1 + len(lost) // 100].tolist()]
+    amounts = sum(bool(_AMOUNT.match(text)) for text in examples)
+    return 2 * amounts > len(examples) or len(lost) > MOSTLY * int(filled.sum())
 
 
 def check_rare_categories(episodes: Trajectories) -> None:

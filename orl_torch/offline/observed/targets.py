@@ -1,6 +1,6 @@
 """A given policy in any form, as chances at a log's rows: a function, a `Policy` or a column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +10,13 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from orl_torch.checks import InputError, as_floats, check_entries, check_sums, first_true, name_of
-from orl_torch.data import Column, Labels, Log, Observations
+from orl_torch.data import Column, Labels, Log, Observations, origins
+from orl_torch.data.frames import by_columns, is_frame
 from orl_torch.data.labels import matched
 from orl_torch.data.observations import Rows
 from orl_torch.data.spellings import header_key
 from orl_torch.policies import Policy
 from orl_torch.policies.base import by_step
-
-SKETCH, _ODD = 64, 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +39,8 @@ class Function(Policy):
     def ask(self, rows: Rows, step: int, count: int) -> Tensor:
         """Its checked chances [count, A]."""
         given, name = self.rule(rows, step), f"the policy {name_of(self.rule)}"
+        if is_frame(given) or isinstance(given, Mapping):
+            given = by_columns(name, given, self.action_labels)
         given = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
         actions = len(self.action_labels)
         if given.shape == (count, actions):
@@ -49,6 +50,8 @@ class Function(Policy):
         if given.shape not in ((), (count,)):
             shapes = f"{count} labels or [{count}, {actions}] chances"
             raise InputError(f"{name} must return {shapes}, not {list(given.shape)}")
+        if given.dtype.kind == "O" and any(x is None for x in given.flat):
+            raise InputError(f"{name} gives None, which is no action, for some rows")
         plain = given.dtype.kind == "b" and (matched([True], self.action_labels) < 0).all()
         texts = np.broadcast_to(given.astype(int) if plain else given, count).astype(str)
         labels, inverse = np.unique(texts, return_inverse=True)
@@ -93,37 +96,13 @@ def column_chances(log: Log, name: str) -> Tensor:
     return one_hot(log.target, len(log.action_labels)).double()
 
 
-def sketch(log: Log, columns: tuple[Column, ...]) -> Tensor:
-    """The lowest hashes of its rows; or of runs of rows, if single ones could recur elsewhere."""
-    rows, runs = _hashes(log, columns)
-    distinct: Tensor = rows.unique()
-    return (distinct if len(distinct) >= 0.99 * len(log) else runs.unique())[:SKETCH].clone()
-
-
 def check_unseen(given: Any, log: Log) -> None:
     """Refuse to value a policy on episodes that it was learned from."""
-    if (policy := owner(given)) is None or policy.sketch is None:
-        return
-    shared = torch.isin(policy.sketch, torch.cat(_hashes(log, policy.columns)))
-    if shared.double().mean() > 0.1:
+    if (policy := owner(given)) and origins.is_origin(log, policy.sketch, policy.columns):
         raise InputError(
             "this policy was learned from this log's episodes, which would flatter it: its honest "
             "value is the one that came with it, or comes from episodes that it has not seen"
         )
-
-
-def _hashes(log: Log, columns: tuple[Column, ...]) -> tuple[Tensor, Tensor]:
-    """Of each row [N] and each run of rows, to a precision that survives being written out."""
-    assert log.observations is not None
-    assert log.reward is not None
-    values, found = log.observations.like(columns).values, 0 * log.state.cpu()
-    for cells in (*(column[log.state.cpu()] for column in values.T), log.reward.cpu()):
-        mixed = (found + cells.nan_to_num(0.1).float().view(torch.int32)) * _ODD
-        found = mixed ^ (mixed >> 29)
-    runs = found * (2 * log.action.cpu() + 1)
-    for width in (1, 2, 4, 8, 16, 32):
-        runs = runs * _ODD + (runs ^ (runs >> 29)).roll(width)
-    return found, runs
 
 
 def _logged(labels: list[Any], actions: Labels, name: str = "the policy") -> Tensor:

@@ -57,17 +57,27 @@ def open_hdf5(path: Path, request: Request) -> Source:
         with h5py.File(path) as file:
             return stored(file[name])[field or ()]
 
-    def visit(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset):
-            for field in node.dtype.names or [None]:
-                arrays[field or name] = Array(node.shape or (), partial(read, name, field))
-
     arrays: dict[str, Array] = {}
     with h5py.File(path) as file:
-        file.visititems(visit)
+        for name in own_names(file):
+            if isinstance(node := file.get(name), h5py.Dataset):
+                for field in node.dtype.names or [None]:
+                    arrays[field or name] = Array(node.shape or (), partial(read, name, field))
         if "num_episodes" in arrays and "observations_0" in arrays:
             arrays = _by_episode(file, sum(name.startswith("rewards_") for name in arrays))
     return _source(arrays, request, "HDF5")
+
+
+def own_names(file: Any) -> list[str]:
+    """Every name in an HDF5 file, unless one of them is a link to another file."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if isinstance(link, h5py.ExternalLink):
+            raise InputError(f"/{name} is stored in another file")
+    return list(links)
 
 
 def stored(dataset: Any) -> Any:

@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
 _UNKNOWN_TO_DUCKDB = ("category", "interval", "period", "Sparse", "float16", "complex")
+_KEPT = ("integer", "floating", "boolean", "bytes")
+"""Categories of these kinds keep their type."""
 
 
 def open_frame(frame: Any, request: Request) -> Source:
     db = request.db
     if not hasattr(frame, "iloc"):
-        db.register("frame", frame)
-        whole = db.table("frame")
+        db.register(name := f"frame{request.scratch.stem}", frame)
+        whole = db.table(name)
         return Source(whole.columns, "DataFrame", lambda places: numbered(whole, places, places))
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
@@ -32,4 +34,6 @@ def _plain(column: Any) -> Any:
     """As text if it holds intervals, periods or other categories, which DuckDB cannot read."""
     if not column.dtype.name.startswith(_UNKNOWN_TO_DUCKDB):
         return column
+    if column.dtype.name == "category" and column.cat.categories.inferred_type in _KEPT:
+        return column.astype(object).where(column.notna(), None)
     return column.astype(str).astype(object).where(column.notna(), None)

@@ -17,17 +17,16 @@ def open_json(path: Path, request: Request) -> Source:
     """Every value is taken as text, or DuckDB would turn labels that look like dates into them."""
     db, form = request.db, f"JSON in {decode(path, request)}"
     objects = "read_json_objects(?, format = 'auto', hive_partitioning = false)"
-    db.execute(
-        f"CREATE OR REPLACE TABLE objects AS FROM {objects}", [glob.escape(str(request.scratch))]
-    )
-    found = db.execute("SELECT DISTINCT unnest(json_keys(json)) FROM objects ORDER BY 1").fetchall()
+    name = f"objects{request.scratch.stem}"  # a source can be read again after later ones
+    db.execute(f"CREATE TABLE {name} AS FROM {objects}", [glob.escape(str(request.scratch))])
+    found = db.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {name} ORDER BY 1").fetchall()
     if not found:
         raise InputError("the file holds no JSON objects")
     pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for (key,) in found]
 
     def select(places: Sequence[int]) -> "DuckDBPyRelation":
         query = (
-            "CREATE OR REPLACE TABLE picked AS FROM objects SELECT json_extract_string(json, ?) x"
+            f"CREATE OR REPLACE TABLE picked AS FROM {name} SELECT json_extract_string(json, ?) x"
         )
         db.execute(query, [[pointers[i] for i in places]])
         return db.table("picked").project(

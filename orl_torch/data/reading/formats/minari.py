@@ -13,6 +13,7 @@ from orl_torch.data.reading.formats.arrays import (
     as_matrix,
     check_discrete,
     entry_names,
+    own_names,
     stored,
 )
 from orl_torch.data.reading.formats.source import Request, Source
@@ -69,6 +70,7 @@ def _hdf5_episodes(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         return {name: read(node[name]) for name in in_order}
 
     with h5py.File(path) as file:
+        own_names(file)
         for name in file:
             yield int(name.removeprefix("episode_")), {x: read(file[name][x]) for x in _PARTS}
 

@@ -1,0 +1,157 @@
+"""Telling episodes that were copied from episodes that are alike by chance.
+
+A copy in another fold lets a policy be scored on what it was fitted to, and it counts twice.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from orl_torch.data import Log
+from orl_torch.data.hashing import by_episode, mixed
+from orl_torch.data.ordering import episode_order, row_numbers
+from orl_torch.offline.questions import Question
+
+MATERIAL, MIN_SETS, MOST_COPIES = 0.05, 20, 100
+"""The share of episodes that must be copies, in how many sets. Larger sets are common outcomes."""
+SURPRISE = 0.05
+"""Copies differ from each other under this share as often as other episodes do."""
+SAMPLED, SUBSETS = 2**16, 12
+
+COPIES = Question(
+    "Many episodes repeat others, exactly or nearly, more often than chance explains. Remove the "
+    "copies, or name what they share, such as the person, in columns.group."
+)
+
+
+def repeated_episodes(log: Log) -> Question | None:
+    """A question if episodes look copied. A named group settles it."""
+    if log.group is not None or log.episodes < 2 * MIN_SETS:
+        return None
+    hashes = _Hashes(log.to("cpu"))
+    copied = (
+        (_counts_are_not_poisson(hashes.whole) and not hashes.is_deterministic())
+        or _returns_recur(hashes.without_rewards, hashes.returns)
+        or any(_foretells(*question) for question in hashes.beginnings())
+    )
+    return COPIES if copied else None
+
+
+class _Hashes:
+    """Of a log's rows [N], in order, and of its episodes [E]."""
+
+    def __init__(self, log: Log) -> None:
+        order = episode_order(log.episode, log.step)
+        self.log, self.episode = log, log.episode_index[order]
+        self.episodes = int(self.episode[-1]) + 1
+        self.place = row_numbers(self.episode)
+        self.state, self.action = log.state[order], log.action[order]
+        self.reward = torch.zeros(len(log)) if log.reward is None else log.reward[order]
+        if log.observations is None:
+            self.seen, following = self.state, log.next_state[order]
+        else:
+            self.seen = mixed(torch.tensor(1), *log.observations.values.T)[self.state]
+            following = torch.zeros_like(self.state)
+        self.outcome = mixed(following, self.reward)
+        moves = mixed(self.place + 1, self.seen, self.action, following)
+        self.rows = mixed(moves, self.reward)
+        self.whole, self.without_rewards = self._sums(self.rows), self._sums(moves)
+        self.returns = self.episode.bincount(self.reward.double())
+
+    def is_deterministic(self) -> bool:
+        """Whether a table's pairs each have one outcome, so that repeating them is harmless."""
+        pair = mixed(self.seen + 1, self.action)
+        is_table = self.log.observations is None
+        return is_table and len(mixed(pair, self.outcome).unique()) == len(pair.unique())
+
+    def beginnings(self) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
+        """For `_foretells`: how episodes began, what may explain their future, and that future."""
+        if self.log.observations is not None:
+            # An imputation changes some columns, so try subsets of them too.
+            first = self.log.observations.values[self.state[self.place == 0]]
+            cells = [mixed(torch.tensor(i + 1), torch.tensor(i), x) for i, x in enumerate(first.T)]
+            futures = [self._sums(mixed(self.place + 1, x)) for x in (self.action, self.reward)]
+            draws = torch.rand(SUBSETS, len(cells), generator=torch.Generator().manual_seed(0))
+            for chosen in (draws < torch.linspace(1, 0.3, SUBSETS).unsqueeze(-1)).unique(dim=0):
+                key = sum((cells[i] for i in chosen.nonzero()[:, 0].tolist()), 0 * self.whole)
+                yield key, torch.zeros_like(key), futures
+        so_far = self.rows.cumsum(0) - self.rows
+        starts = (self.place == 0).nonzero()[:, 0]
+        for place in (2**k for k in range(min(int(self.place.max()).bit_length(), 6))):
+            rows = (self.place == place).nonzero()[:, 0]
+            past = so_far[rows] - so_far[starts[self.episode[rows]]]
+            context = mixed(self.seen[rows] + 1, self.action[rows - 1])
+            yield mixed(past, context), context, [self.whole[self.episode[rows]] - past]
+
+    def _sums(self, hashes: Tensor) -> Tensor:
+        return by_episode(hashes, self.episode, self.episodes)
+
+
+def _counts_are_not_poisson(whole: Tensor) -> bool:
+    """Whether too many episodes occur exactly k times, for some k above 1.
+
+    Among independent episodes each kind's count is nearly Poisson. The numbers f_k of kinds that
+    occur k times then satisfy f_k^2 <= (k + 1) / k * f_(k-1) * f_(k+1), by Cauchy and Schwarz.
+    """
+    f = whole.unique(return_counts=True)[1].bincount(minlength=MOST_COPIES + 2).double()
+    k = torch.arange(2, MOST_COPIES + 1)
+    root, luck = f.sqrt(), 1.5  # three standard errors of a count's square root
+    most = ((k + 1) / k).sqrt() * (root[k - 1] + luck) * (root[k + 1] + luck)
+    excess = ((root[k] - luck).clamp(min=0).square() > most) & (f[k] >= MIN_SETS)
+    return bool((f[k] * (k - 1))[excess].sum() >= MATERIAL * len(whole))
+
+
+def _foretells(key: Tensor, context: Tensor, futures: list[Tensor]) -> bool:
+    """Whether episodes with the same `key` share their `futures` more than `context` explains.
+
+    All are [n]. Independent episodes that begin alike go on to differ.
+    """
+    if len(key) > SAMPLED:  # by the key, so that sets stay whole
+        sample = (key >> 8) % (len(key) // SAMPLED + 1) == 0
+        key, context, futures = key[sample], context[sample], [x[sample] for x in futures]
+    sizes = _set_sizes(key)
+    shared = (sizes > 1) & (sizes <= MOST_COPIES)
+    sets = float((1 / sizes[shared]).sum())
+    if sets < MIN_SETS or shared.sum() - sets < MATERIAL * len(key):
+        return False
+    for future in futures:
+        differing, expected = (_differing(x, future)[shared].sum() for x in (key, context))
+        if expected < MIN_SETS or differing > SURPRISE * expected:
+            return False
+    return True
+
+
+def _differing(key: Tensor, future: Tensor) -> Tensor:
+    """For each episode [n], the share of the others with its `key` that have another `future`."""
+    sizes = _set_sizes(key)
+    return (sizes - _set_sizes(mixed(key, torch.tensor(1), future))) / (sizes - 1).clamp(min=1)
+
+
+def _set_sizes(key: Tensor) -> Tensor:
+    _, index, counts = key.unique(return_inverse=True, return_counts=True)
+    sizes: Tensor = counts[index].double()
+    return sizes
+
+
+def _returns_recur(cell: Tensor, returns: Tensor) -> bool:
+    """Whether the `returns` [E] of one `cell` [E] tie far more often than they nearly tie.
+
+    Rounding makes ties, but then as many pairs lie one unit apart. A price list makes them too, but
+    then other cells show the same values.
+    """
+    order = episode_order(cell, returns)
+    _, counts = mixed(cell[order], torch.tensor(1), returns[order]).unique_consecutive(False, True)
+    firsts = order[counts.cumsum(0) - counts]
+    value = returns[firsts]
+    own_cell = cell[firsts].unique_consecutive(return_inverse=True)[1]
+    varied = (own_cell.bincount() >= MIN_SETS // 2)[own_cell] & (counts <= MOST_COPIES)
+    tied = varied & (counts > 1) & (_set_sizes(value) == 1)
+    if tied.sum() < MIN_SETS or (counts[tied] - 1).sum() < MATERIAL * len(cell):
+        return False
+    gaps = value.diff().masked_fill(own_cell.diff() != 0, torch.inf)
+    unit = value.new_full((int(own_cell[-1]) + 1,), torch.inf)
+    unit.scatter_reduce_(0, own_cell[1:], gaps, "amin")
+    adjacent = (gaps < 1.5 * unit[own_cell[1:]]) & varied[1:] & varied[:-1]
+    near = (counts[1:] * counts[:-1])[adjacent].sum()
+    return bool((counts * (counts - 1) // 2)[tied].sum() > 2 * near)
