@@ -6,14 +6,15 @@ from torch import Tensor
 ODD = 0x2545F4914F6CDD1D
 
 
-def mixed(hashes: Tensor, *columns: Tensor) -> Tensor:
-    """`hashes` [N] with each of `columns` [N] mixed in.
+def hashed(*columns: Tensor | int) -> Tensor:
+    """A hash [N] of each row of `columns`, which are [N] or one number. Stored sketches hold them.
 
     Floats count to float32's precision, which survives being written out.
     """
+    hashes = torch.tensor(0)
     for cells in columns:
-        if cells.is_floating_point():
-            cells = cells.nan_to_num(0.1).float().view(torch.int32)
+        if isinstance(cells, Tensor) and cells.is_floating_point():
+            cells = cells.nan_to_num(0.1).float().view(torch.int32).long()
         product = (hashes + cells) * ODD
         hashes = product ^ (product >> 29)
     return hashes

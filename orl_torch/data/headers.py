@@ -11,8 +11,8 @@ class Headers(NamedTuple):
         state, step, target: what the source called those columns.
         first_step: where the `step` column starts; None if it does not say which decision a row is.
         step_values: its value at each decision, if those do not count in ones.
-        decimal: "," if the source wrote numbers with a decimal comma.
-        action_type: one of `labels.TYPES`.
+        decimal: the source's decimal mark, if its numbers depended on it.
+        action_type: one of `labels.TYPES`, or "float32".
     """
 
     state: tuple[str, ...] = ("state",)

@@ -56,14 +56,17 @@ def type_of(labels: Any) -> str:
 
 def typed(labels: Labels, type_name: str) -> Any:
     """A NumPy array of `labels` in the type that they had before they became text."""
-    check_choice("the type of the labels", type_name, list(TYPES.values()))
+    check_choice("the type of the labels", type_name, [*TYPES.values(), "float32"])
     if isinstance(labels, range) or type_name == "str":
         return np.array(labels)
     if type_name == "bool":
         return np.array([label.lower() == "true" for label in labels])
     if type_name == "bytes":  # those that were not UTF-8 are held as escapes
         return np.array([_ESCAPE.sub(lambda x: bytes([int(x[1], 16)]), x.encode()) for x in labels])
-    return np.array([int(x) if type_name == "int" else float(x) for x in labels])
+    return np.array(
+        [int(x) if type_name == "int" else float(x) for x in labels],
+        None if type_name == "int" else type_name,
+    )
 
 
 def positions(labels: Iterable[Any], among: Labels) -> Tensor:

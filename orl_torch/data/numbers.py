@@ -14,6 +14,7 @@ from orl_torch.data.spellings import number
 MARKS = ".,"
 UNSURE = "could hold decimals or thousands: write it without thousands, or with a fourth decimal"
 
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _SIGNED = re.compile(r"([+\-\N{MINUS SIGN}]?)([^\w\s.,+-]?)\s*(.*?)\s*([^\w\s.,]?)")
 
 
@@ -28,14 +29,16 @@ class Written(NamedTuple):
 def readings(texts: Sequence[str]) -> Tensor:
     """[2, N]: the cells of a column by each of `MARKS`, with NaN where that gives no number.
 
-    One currency sign is dropped, and 12% is 0.12. Signs that disagree make no number.
+    One currency sign is dropped, and 12% is 0.12. Signs that disagree make no number, and
+    $1,250 has no decimal comma.
     """
     cells = [_without_sign(text) for text in texts]
     signs = {sign for text, sign in cells if text[-1:].isdigit() and (sign or text != "0")}
     agree = signs == {"%"} or ("%" not in signs and len(signs - {""}) <= 1)
 
     def value(text: str, sign: str, mark: str) -> float:
-        found = number(text, mark) if agree or not sign else None
+        is_pounds_or_dollars = mark == "," and sign in ("$", "£") and _THOUSANDS.fullmatch(text)
+        found = number(text, mark) if (agree or not sign) and not is_pounds_or_dollars else None
         return math.nan if found is None else found / 100 if sign == "%" else found
 
     by_mark = [[value(text, sign, mark) for text, sign in cells] for mark in MARKS]

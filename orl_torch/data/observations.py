@@ -194,10 +194,11 @@ def _values(column: Column, cells: Any, decimal: str | None) -> Tensor:
 
 def _numbers(name: str, labels: list[str], decimal: str | None) -> Tensor:
     plain = list(map(spellings.measurement, labels))
-    if None not in plain and decimal is None:
+    if None not in plain and decimal != ",":
         return torch.tensor(plain, dtype=torch.float64)
     values, unsure, _ = numbers.settled(
-        numbers.readings(labels), lambda mark: "." if mark == "." and decimal is None else None
+        numbers.readings(labels),
+        lambda held: "." if decimal == "." else held if held == (decimal or ".") else None,
     )
     if (place := first_true(unsure)) is not None:
         raise InputError(f"{name} {labels[place[0]]!r} {numbers.UNSURE}")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from orl_torch.data.hashing import ODD, by_episode, mixed
+from orl_torch.data.hashing import ODD, by_episode, hashed
 from orl_torch.data.labels import Labels
 from orl_torch.data.log import Log
 from orl_torch.data.observations import Column
@@ -88,7 +88,7 @@ def _observed_hashes(log: Log, columns: Sequence[Column]) -> tuple[Tensor, Tenso
     assert log.reward is not None
     state = log.state.cpu()
     cells = (column[state] for column in log.observations.like(columns).values.T)
-    rows = mixed(torch.zeros_like(state), *cells, log.reward.cpu())
+    rows = hashed(*cells, log.reward.cpu())
     return rows, _runs(rows * (2 * log.action.cpu() + 1))
 
 
@@ -97,13 +97,13 @@ def _table_hashes(log: Log) -> tuple[Tensor, Tensor, Tensor]:
     log = log.to("cpu")
     order = episode_order(log.episode, log.step)
     episode = log.episode_index[order]
-    rows = mixed(
-        row_numbers(episode),
+    rows = hashed(
+        row_numbers(episode) + 1,
         _label_hashes(log.state_labels)[log.state[order]],
         _label_hashes(log.action_labels)[log.action[order]],
         *([] if log.reward is None else [log.reward[order]]),
     )
-    episodes = mixed(by_episode(rows, episode, int(episode[-1]) + 1), torch.tensor(1))
+    episodes = hashed(by_episode(rows, episode, int(episode[-1]) + 1))
     return episodes.sum(0, keepdim=True), episodes, _runs(rows)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 NOT_AVAILABLE = ("na", "n/a", "nan", "null", "#n/a", "<na>")
 """What programs write for a missing value, in lower case."""
-UNKNOWN = (*NOT_AVAILABLE, "nat", "missing", "unknown", "?", ".")
+UNKNOWN = (*NOT_AVAILABLE, "nat", "(null)", "missing", "unknown", "?", ".")
 """With other marks for a value that was not recorded."""
 NO_MEASUREMENT = (*UNKNOWN, "none", "-", "--")
 """And what people write, where a number should be."""

@@ -17,6 +17,7 @@ from orl_torch.tracing import eager, plain, readable, traced
 
 CHECKED_NUMBERS = 2**16
 """A checksum reads at most so many numbers, spread over the array."""
+GLANCED_NUMBERS = 2**9
 
 Version = tuple[int, int]
 
@@ -28,6 +29,13 @@ _fused_steps = Counter[int]()
 def versions(tensors: Iterable[Tensor]) -> tuple[Version, ...]:
     """For each tensor, numbers that change when torch changes it in place."""
     return tuple(map(_version, tensors))
+
+
+@eager
+def glance(tensors: Sequence[Tensor]) -> tuple[object, ...]:
+    """`versions`, with checksums of so few numbers that each plan can afford them."""
+    sums = [_checksum(x, GLANCED_NUMBERS) for x in tensors if x.is_floating_point()]
+    return *map(_version, tensors), *sums
 
 
 def _version(tensor: Tensor) -> Version:
@@ -53,15 +61,15 @@ def _count_fused_steps() -> None:
     register_optimizer_step_post_hook(count)
 
 
-def _checksum(array: Tensor | np.ndarray) -> int:
+def _checksum(array: Tensor | np.ndarray, numbers: int = CHECKED_NUMBERS) -> int:
     """It also shows a change through `.data` or NumPy. Zero where it would wait for a device."""
     if isinstance(array, Tensor):
         if traced() or not readable(array):
             return 0
         array = array.detach()
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
-    if array.size > CHECKED_NUMBERS:
-        array = array.flat[:: array.size // CHECKED_NUMBERS | 1]
+    if array.size > numbers:
+        array = array.flat[:: array.size // numbers | 1]
     return zlib.crc32(array.tobytes())
 
 

@@ -98,7 +98,7 @@ def screened(log: Log, sceptical: bool) -> tuple[Log, Diagnosis]:
     wrong = has_wrong_propensities(log)
     questions, contradicted = leaks(log, use_propensities=not wrong)
     if copies := repeated_episodes(log):
-        questions = (copies, *questions)
+        questions = (copies,)  # copies would make any column look telling
     log, limit = without_time_limit(log)
     if replaced := sceptical and (wrong or contradicted):
         log = copy.copy(log)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.data import Log
-from orl_torch.data.hashing import by_episode, mixed
+from orl_torch.data.hashing import by_episode, hashed
 from orl_torch.data.ordering import episode_order, row_numbers
 from orl_torch.offline.questions import Question
 
@@ -31,7 +31,9 @@ def repeated_episodes(log: Log) -> Question | None:
         return None
     hashes = _Hashes(log.to("cpu"))
     copied = (
-        (_counts_are_not_poisson(hashes.whole) and not hashes.is_deterministic())
+        _counts_have_a_factor(hashes.whole, hashes.opening)
+        or _counts_are_not_poisson(hashes.whole, hashes.without_rewards, hashes.returns)
+        or _neighbours_agree(hashes.whole, hashes.without_rewards)
         or _returns_recur(hashes.without_rewards, hashes.returns)
         or any(_foretells(*question) for question in hashes.beginnings())
     )
@@ -51,27 +53,21 @@ class _Hashes:
         if log.observations is None:
             self.seen, following = self.state, log.next_state[order]
         else:
-            self.seen = mixed(torch.tensor(1), *log.observations.values.T)[self.state]
+            self.seen = hashed(*log.observations.values.T)[self.state]
             following = torch.zeros_like(self.state)
-        self.outcome = mixed(following, self.reward)
-        moves = mixed(self.place + 1, self.seen, self.action, following)
-        self.rows = mixed(moves, self.reward)
+        self.opening = hashed(self.seen, self.action)[self.place == 0]
+        moves = hashed(self.place + 1, self.seen, self.action, following)
+        self.rows = hashed(moves, self.reward)
         self.whole, self.without_rewards = self._sums(self.rows), self._sums(moves)
         self.returns = self.episode.bincount(self.reward.double())
-
-    def is_deterministic(self) -> bool:
-        """Whether a table's pairs each have one outcome, so that repeating them is harmless."""
-        pair = mixed(self.seen + 1, self.action)
-        is_table = self.log.observations is None
-        return is_table and len(mixed(pair, self.outcome).unique()) == len(pair.unique())
 
     def beginnings(self) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
         """For `_foretells`: how episodes began, what may explain their future, and that future."""
         if self.log.observations is not None:
             # An imputation changes some columns, so try subsets of them too.
             first = self.log.observations.values[self.state[self.place == 0]]
-            cells = [mixed(torch.tensor(i + 1), torch.tensor(i), x) for i, x in enumerate(first.T)]
-            futures = [self._sums(mixed(self.place + 1, x)) for x in (self.action, self.reward)]
+            cells = [hashed(i + 1, x) for i, x in enumerate(first.T)]
+            futures = [self._sums(hashed(self.place + 1, x)) for x in (self.action, self.reward)]
             draws = torch.rand(SUBSETS, len(cells), generator=torch.Generator().manual_seed(0))
             for chosen in (draws < torch.linspace(1, 0.3, SUBSETS).unsqueeze(-1)).unique(dim=0):
                 key = sum((cells[i] for i in chosen.nonzero()[:, 0].tolist()), 0 * self.whole)
@@ -81,20 +77,54 @@ class _Hashes:
         for place in (2**k for k in range(min(int(self.place.max()).bit_length(), 6))):
             rows = (self.place == place).nonzero()[:, 0]
             past = so_far[rows] - so_far[starts[self.episode[rows]]]
-            context = mixed(self.seen[rows] + 1, self.action[rows - 1])
-            yield mixed(past, context), context, [self.whole[self.episode[rows]] - past]
+            context = hashed(self.seen[rows], self.action[rows - 1])
+            yield hashed(past, context), context, [self.whole[self.episode[rows]] - past]
 
     def _sums(self, hashes: Tensor) -> Tensor:
         return by_episode(hashes, self.episode, self.episodes)
 
 
-def _counts_are_not_poisson(whole: Tensor) -> bool:
-    """Whether too many episodes occur exactly k times, for some k above 1.
+def _kinds(whole: Tensor) -> tuple[Tensor, Tensor]:
+    """One episode of each distinct kind [K], and how many there are of it [K]."""
+    _, index, counts = whole.unique(return_inverse=True, return_counts=True)
+    return torch.empty_like(counts).scatter_(0, index, torch.arange(len(whole))), counts
+
+
+def _counts_have_a_factor(whole: Tensor, opening: Tensor) -> bool:
+    """Whether nearly every kind of episode occurs a multiple of k times, as in a stacked file.
+
+    A design may fix how often each `opening` [E] is tried, but not how its outcomes divide.
+    """
+    examples, counts = _kinds(whole)
+    counts = counts[_set_sizes(opening[examples]) > 1]
+    if len(counts) < MIN_SETS or (counts == 1).double().mean() > SURPRISE:
+        return False
+    return any((counts % k > 0).double().mean() <= SURPRISE for k in range(2, MOST_COPIES + 1))
+
+
+def _neighbours_agree(whole: Tensor, cell: Tensor) -> bool:
+    """Whether neighbours in the log that share a `cell` [E] share their rewards too, as in a join.
+
+    So do those of a log that was sorted by its rewards, but there each kind is in one place.
+    """
+    stretches = len(whole.unique_consecutive())
+    if stretches > (1 - MATERIAL) * len(whole) or stretches < 1.5 * len(whole.unique()):
+        return False
+    return _foretells(hashed(cell.unique_consecutive(return_inverse=True)[1]), cell, [whole])
+
+
+def _counts_are_not_poisson(whole: Tensor, cell: Tensor, returns: Tensor) -> bool:
+    """Whether too many episodes with noisy `returns` [E] occur exactly k times, for some k above 1.
 
     Among independent episodes each kind's count is nearly Poisson. The numbers f_k of kinds that
     occur k times then satisfy f_k^2 <= (k + 1) / k * f_(k-1) * f_(k+1), by Cauchy and Schwarz.
     """
-    f = whole.unique(return_counts=True)[1].bincount(minlength=MOST_COPIES + 2).double()
+    examples, counts = _kinds(whole)
+    own_return = _set_sizes(returns[examples]) == 1
+    cells = cell[examples][own_return]
+    if len(cells) - len(cells.unique()) < MIN_SETS:  # the cell may fix the return
+        return False
+    f = counts[own_return].bincount(minlength=MOST_COPIES + 2).double()
     k = torch.arange(2, MOST_COPIES + 1)
     root, luck = f.sqrt(), 1.5  # three standard errors of a count's square root
     most = ((k + 1) / k).sqrt() * (root[k - 1] + luck) * (root[k + 1] + luck)
@@ -113,7 +143,9 @@ def _foretells(key: Tensor, context: Tensor, futures: list[Tensor]) -> bool:
     sizes = _set_sizes(key)
     shared = (sizes > 1) & (sizes <= MOST_COPIES)
     sets = float((1 / sizes[shared]).sum())
-    if sets < MIN_SETS or shared.sum() - sets < MATERIAL * len(key):
+    # Among episodes that are mostly unlike each other, a few sets are enough.
+    fewest = MIN_SETS // 2 if (sizes == 1).sum() > 2 * sets else MIN_SETS
+    if sets < fewest or shared.sum() - sets < MATERIAL * len(key):
         return False
     for future in futures:
         differing, expected = (_differing(x, future)[shared].sum() for x in (key, context))
@@ -125,7 +157,7 @@ def _foretells(key: Tensor, context: Tensor, futures: list[Tensor]) -> bool:
 def _differing(key: Tensor, future: Tensor) -> Tensor:
     """For each episode [n], the share of the others with its `key` that have another `future`."""
     sizes = _set_sizes(key)
-    return (sizes - _set_sizes(mixed(key, torch.tensor(1), future))) / (sizes - 1).clamp(min=1)
+    return (sizes - _set_sizes(hashed(key, future))) / (sizes - 1).clamp(min=1)
 
 
 def _set_sizes(key: Tensor) -> Tensor:
@@ -141,13 +173,15 @@ def _returns_recur(cell: Tensor, returns: Tensor) -> bool:
     then other cells show the same values.
     """
     order = episode_order(cell, returns)
-    _, counts = mixed(cell[order], torch.tensor(1), returns[order]).unique_consecutive(False, True)
+    _, counts = hashed(cell[order], returns[order]).unique_consecutive(False, True)
     firsts = order[counts.cumsum(0) - counts]
     value = returns[firsts]
     own_cell = cell[firsts].unique_consecutive(return_inverse=True)[1]
     varied = (own_cell.bincount() >= MIN_SETS // 2)[own_cell] & (counts <= MOST_COPIES)
     tied = varied & (counts > 1) & (_set_sizes(value) == 1)
     if tied.sum() < MIN_SETS or (counts[tied] - 1).sum() < MATERIAL * len(cell):
+        return False
+    if (counts == 1).sum() < MATERIAL * len(counts):  # nothing shows that values can be unique
         return False
     gaps = value.diff().masked_fill(own_cell.diff() != 0, torch.inf)
     unit = value.new_full((int(own_cell[-1]) + 1,), torch.inf)

@@ -10,7 +10,7 @@ from torch import Tensor
 from orl_torch.checks import InputError, as_floats, check_entries, check_range, check_sums
 from orl_torch.kernels import LowRankKernel
 from orl_torch.kernels.axes import common_lead
-from orl_torch.kernels.changes import versions
+from orl_torch.kernels.changes import glance
 from orl_torch.mdp import MDP
 from orl_torch.modes import full_precision
 from orl_torch.planning import adjoint, backends
@@ -72,10 +72,10 @@ class Solution:
             self.v = self._v + terminal_values.unsqueeze(-2) * (last | mdp.terminal)
             first = self.v.select(-2, 0)
         self.value = (first * mdp.initial).sum(-1)
-        self._versions = None if traced() else versions(backup.tensors)
+        self._solved_from = None if traced() else glance(backup.tensors)
 
     def _check_unchanged(self) -> None:
-        if self._versions not in (None, versions(self._backup.tensors)):
+        if self._solved_from not in (None, glance(self._backup.tensors)):
             raise InputError(
                 "the MDP or the policy changed in place after it was solved: solve it again, or "
                 "read the solution's q and policy before the change"

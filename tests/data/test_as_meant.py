@@ -120,13 +120,14 @@ def test_a_wrap_in_rows_that_are_out_of_order(saved, shuffled):
     refused("order=rows", saved(taken(with_steps(51, 52, 1, 2)[1], rows)))
 
 
-@pytest.mark.parametrize("steps", [2, 3, 12])
-@pytest.mark.parametrize("how", ["shuffled", "reversed", "as text", "within episodes"])
+@pytest.mark.parametrize("steps", [2, 3, 6])
+@pytest.mark.parametrize("how", ["shuffled", "reversed", "as text", "within episodes", "one late"])
 def test_rows_that_are_only_out_of_order_get_no_question(saved, steps, how):
     table, rng = visits(steps=steps), np.random.default_rng(0)
     keys = {
         "shuffled": (rng.random(30 * steps),),
         "reversed": (-np.arange(30 * steps),),
+        "one late": (np.arange(30 * steps) == 0,),
         "as text": (table["step"].astype(str), table["episode"]),
         "within episodes": (rng.random(30 * steps), table["episode"]),
     }

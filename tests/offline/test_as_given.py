@@ -35,6 +35,9 @@ def log_of(observed=False):
         RULE.iloc[::-1, ::-1],
         RULE.rename(index=str.upper).assign(operate=0),
         lambda rows, step: RULE.loc[rows["state"]],
+        lambda rows, step: (
+            RULE.loc[rows["state"]].reset_index(drop=True).sort_values("treat")[::-1]
+        ),
         lambda rows, step: {"wait": rows["state"] == "fit", "treat": rows["state"] == "sick"},
     ],
 )
@@ -201,6 +204,12 @@ def test_a_policy_is_known_on_the_log_that_it_came_from(tmp_path, method, form):
     assert covers(fresh, 0)
 
 
+def test_a_copy_of_a_per_step_plan_is_still_recognised():
+    log = orl.read_log(pure_noise())
+    copied = orl.learn(log, 3, method=orl.TabularModel(40, 3, "zero", True).fit).policy.clone()
+    assert "follows the log's noise" in orl.estimate(log, copied, 3).diagnosis
+
+
 def test_another_log_of_the_same_mdp_is_not_taken_for_its_origin():
     env = orl.envs.riverswim(3)
     first, second = (orl.sample(env.mdp, env.behavior, 2000, seed) for seed in (0, 1))
@@ -209,7 +218,7 @@ def test_another_log_of_the_same_mdp_is_not_taken_for_its_origin():
 
 
 @pytest.mark.parametrize(
-    "sizes", [[1] * 200, [9] * 20, [10] * 20, [100, *[5] * 20], [50] * 4, [200]]
+    "sizes", [[1] * 200, [9] * 20, [10] * 20, [100, *[5] * 20], [2, 99, 99], [50] * 4, [200]]
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_about_a_tenth_of_a_log_is_held_out(sizes, seed):

@@ -60,6 +60,25 @@ def test_copies_get_a_question_that_a_group_settles(kind, observed):
     assert not asked(read(table, observed, columns={"group": "person"}))
 
 
+@pytest.mark.parametrize("how", ["joined", "stacked"])
+def test_copies_in_a_table_with_a_binary_outcome(how):
+    rng, table = np.random.default_rng(0), trial().assign(reward=lambda x: 1 * (x.reward > 0))
+    table["state"] = rng.integers(40, size=600)
+    joined = table.iloc[np.repeat(range(600), rng.integers(3, 8, 600))]
+    assert asked(read(joined if how == "joined" else pd.concat([table] * 2), None))
+
+
+@pytest.mark.parametrize(
+    "order", [[], ["reward", "state", "action"], ["state", "reward", "action"]]
+)
+@pytest.mark.parametrize(("rows", "rate"), [(2, 0.5), (5, 0.02), (10, 0.2), (10, 0.5)])
+def test_a_balanced_design_is_no_copy_however_it_is_sorted(rows, rate, order):
+    state, action = np.divmod(np.arange(400).repeat(rows), 2)
+    paid = np.random.default_rng(0).random(len(state)) < rate
+    table = pd.DataFrame({"state": state, "action": action, "reward": 1 * paid})
+    assert not asked(read(table.sort_values(order), None))
+
+
 def test_copies_with_a_binary_outcome():
     table = trial().assign(reward=lambda x: 1 * (x.reward > 0))
     assert asked(read(table.sample(1500, replace=True, random_state=0)))
@@ -136,7 +155,7 @@ def leaky(kind):
         "drug": np.where(treated, rng.choice(["x", "y"], 1000), "none"),
         "mediator": treated + noise,
         "side effect": np.where(rng.random(1000) < 0.1 + 0.4 * treated, "yes", "no"),
-        "revenue": 100 * (table.reward + 0.5 * treated) + noise,
+        "revenue": 100 * (table.reward + treated) + noise,
         "score": np.exp(table.reward),
     }[kind]
     return table.assign(propensity=0.5) if kind in ("mediator", "side effect") else table
@@ -151,14 +170,30 @@ def test_a_column_that_follows_the_decision_is_named_until_it_is_confirmed(kind)
     assert not asked(read(leaky(kind), [*COLUMNS, "later"], pretreatment="LATER"))
 
 
+def test_so_are_the_parts_of_a_reward():
+    table = trial(1000).assign(b=lambda x: x.b + (x.action == "treat"))
+    table["reward"] = table.a + table.b - 0.5 * (table.action == "treat")
+    assert "The columns a, b add up to the reward" in asked(read(table))
+    assert not asked(read(table, pretreatment=["a", "b"]))
+
+
+def test_a_first_measurement_or_a_rule_of_referral_is_no_leak():
+    table = trial(1000)
+    assert not asked(
+        read(table.assign(reward=15 * table.a + table.reward + (table.action == "treat")))
+    )
+    assert not asked(read(table.assign(action=table.action.mask(table.a > 1, "refer"))))
+
+
 @pytest.mark.parametrize("kind", ["drug", "side effect"])
 def test_so_is_a_column_of_a_state(kind):
     assert "later" in asked(read(leaky(kind), None, columns={"state": ["state", "later"]}))
 
 
 def test_a_gain_is_claimed_once_the_column_is_confirmed():
-    """A simulator may pay its observation, plus a bonus for one action."""
-    table = trial().assign(reward=lambda x: x.a + (x.action == "treat"))
+    """A simulator may pay its observation, plus a bonus for an action that goes by it too."""
+    table = trial().assign(action=lambda x: np.where(x.a / 2 + x.reward > 0, "treat", "usual"))
+    table["reward"] = table.a + (table.action == "treat")
     doubted, confirmed = (
         orl.learn(read(table, pretreatment=names), 1, method="fitted_q") for names in ([], ["a"])
     )

@@ -142,7 +142,7 @@ def test_a_fused_step_on_sparse_entries_is_noticed():
 
 
 @pytest.mark.parametrize("part", ["q", "policy", "log_policy"])
-@pytest.mark.parametrize("change", ["fused", "plain"])
+@pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("which", range(3))
 def test_a_solution_is_not_mixed_with_later_tensors(part, change, which):
     given = torch.full((2, 2, 2), 0.5), torch.rand(2, 2), torch.full((2, 2), 0.5)

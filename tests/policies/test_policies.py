@@ -144,6 +144,7 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
         (10, 20, "category"),
         (False, True, bool),
         (0.0, 2.5, float),
+        (float(np.float32(0.1)), 2.5, "float32"),
         (b"wait", "tréat".encode("latin-1"), object),
         ("0", "1", str),
     ],
@@ -208,6 +209,14 @@ def test_written_numbers_are_read_in_new_rows_as_in_the_log():
     assert policy.predict(new, 0).tolist() == ["treat", "wait"]
     with pytest.raises(orl.InputError, match="decimals or thousands"):
         policy.predict({"dose": ["2.900"], "ward": ["s"]}, 0)
+
+
+@pytest.mark.parametrize("form", ["${:,.0f}", "{:,.0f}"])
+def test_a_policy_acts_on_the_thousands_that_it_learned_from(form):
+    rows = table().assign(income=lambda x: (1000 + 9000 * x.dose).map(form.format))
+    log = orl.read_log(rows, {"observation": ["income", "ward"]}, ends="terminated")
+    actions = orl.learners.FittedQ().policy(log, 1).predict(rows, 0)
+    assert ((actions == "treat") == ((rows.ward == "n") | rows.high)).mean() > 0.95
 
 
 @pytest.mark.parametrize("part", ["policy", "rule"])

@@ -8,7 +8,7 @@ import torch
 from orl_torch.checks import InputError, check_size, first_true
 from orl_torch.data.labels import matched
 from orl_torch.data.reading.formats.source import Source
-from orl_torch.data.reading.names import read_labels
+from orl_torch.data.reading.names import MISSING, read_labels, unknown
 from orl_torch.data.reading.opening import open_table
 from orl_torch.data.reading.pairs import ROUNDED_SUM
 from orl_torch.data.reading.roles import Roles, find_roles, parts
@@ -54,6 +54,8 @@ def read_mdp(
         actions, (action,) = read_labels(table, spellings, "action")
         for role, codes in (("from", state), ("to", following), ("action", action)):
             table.refuse(codes == EMPTY, role, "is empty")
+        if spellings != "keep":
+            table.refuse(unknown(actions)[action], "action", f"{MISSING} an action")
         chance, reward = table.numbers("probability"), table.numbers("reward")
         table.refuse(chance < 0, "probability", "is negative")
         check_size("the pairs", states=len(states), actions=len(actions))

@@ -9,7 +9,7 @@ from orl_torch.data.reading import sql
 from orl_torch.data.reading.table import EMPTY, Table, renamed
 from orl_torch.data.spellings import UNKNOWN, as_whole, lookalikes
 
-MISSING = "marks a missing value: fill it in or drop its episode, or pass spellings=keep if it is"
+MISSING = "marks a missing value: mend the file, or pass spellings=keep if it is"
 _UNKNOWN = frozenset({*UNKNOWN, "\\n"})  # as databases write NULL
 
 

@@ -159,7 +159,7 @@ def _may_wrap(episode: Tensor, step: Tensor, earlier: Tensor, later: Tensor) -> 
     together = (later - earlier == 1).all()
     span = int(step.max() - step.min())
     across = (2 * gaps > span) & (span + 1 >= SHORTEST_CYCLE)
-    by_chance = (falls + rises - 1).clamp(min=0).sum() < TELLING_PAIRS
+    by_chance = ((falls + rises - 1) * (falls * rises > 0)).sum() < TELLING_PAIRS
     return (rotated & ~by_chance) | ((gaps > 1) & (rotated | together | across))
 
 

@@ -120,6 +120,8 @@ def write_policy(
     The columns are [task], step, state, action and probability, with the labels `states` and
     `actions`. `read_policy` reads the file back.
     """
+    if not isinstance(policy, Tensor) or policy.ndim < 3:
+        raise InputError("policy must be a tensor [H, S, A], or [tasks, H, S, A]")
     steps = range(policy.shape[-3])
     axes = {"step": steps, "state": states, "action": actions}
     named = axes if tasks is None else {"task": tasks, **axes}

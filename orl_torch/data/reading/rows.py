@@ -195,7 +195,7 @@ class Rows:
             state=state,
             step=step,
             target=target,
-            decimal="," if table.has_decimal_commas else None,
+            decimal=table.decimal,
             action_type=table.label_type("action"),
         )
 

@@ -4,7 +4,7 @@ from orl_torch.data.labels import FORMULA
 
 INTEGERS = ("BIGINT", "INTEGER", "SMALLINT", "TINYINT")
 NUMERIC = (*INTEGERS, "BOOLEAN", "DOUBLE", "FLOAT")
-_TYPES = {"BOOLEAN": "bool", "DOUBLE": "float", "FLOAT": "float", "BLOB": "bytes"}
+_TYPES = {"BOOLEAN": "bool", "DOUBLE": "float", "FLOAT": "float32", "BLOB": "bytes"}
 
 
 def plain(column: str, kind: str) -> str:

@@ -32,12 +32,12 @@ class Table:
     Attributes:
         files: each source, with the positions of its roles.
         expected_mark: the decimal mark of an earlier log, which these rows may share.
-        has_decimal_commas: some column has been read by that mark.
+        decimal: the mark that some column had to be read by, if any had.
     """
 
     def __init__(self, db: "DuckDBPyConnection", names: Sequence[str], keep_empty: bool) -> None:
         self.expected_mark: str | None = None
-        self.has_decimal_commas = False
+        self.decimal: str | None = None
         self._keep_empty = keep_empty
         self._marks: dict[int, set[str]] = {}
         self._types: dict[str, set[str]] = {}
@@ -184,7 +184,7 @@ class Table:
         return str(self.one(f'SELECT typeof("{role}") FROM cells LIMIT 1'))
 
     def label_type(self, role: str) -> str:
-        """The one of `labels.TYPES` that the column has in every file, or else "str"."""
+        """The type that the column has in every file, by `sql.label_type`, or else "str"."""
         types = self._types[role]
         return next(iter(types)) if len(types) == 1 else "str"
 
@@ -235,7 +235,8 @@ class Table:
             for file, own in enumerate(codes.tensor_split(self._rows[1:-1]))
         ]
         self.refuse(torch.cat([part.unsure for part in parts]), role, numbers.UNSURE)
-        self.has_decimal_commas |= any(part.mark == "," for part in parts)
+        marks = {self.decimal, *(part.mark for part in parts)}
+        self.decimal = next((mark for mark in ",." if mark in marks), None)
         return torch.cat([part.values for part in parts])
 
     def _decimal_mark(self, file: int, written: str) -> str | None:

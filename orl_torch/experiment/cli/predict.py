@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orl_torch.checks import InputError, check_count
 from orl_torch.data.labels import shield
+from orl_torch.data.reading.formats import is_decoded
 from orl_torch.data.reading.new_rows import NewRows, open_rows
 from orl_torch.data.spellings import header_key, number
 from orl_torch.files import csv_writer
@@ -40,6 +41,8 @@ def main() -> None:
 def _predict(given: argparse.Namespace) -> None:
     if given.output is not None and given.output.exists():
         raise InputError(f"{given.output} exists: choose another, or remove it")
+    if given.encoding is not None and not is_decoded(given.rows):
+        raise InputError("--encoding has no effect: it is for text files")
     policy = load_policy(given.run, given.task, design=given.design)
     with open_rows(given.rows, policy.columns, policy.headers, given.encoding) as rows:
         step = _step(rows, policy, given.step)

@@ -37,14 +37,18 @@ class TransitionData(LightningDataModule):
 def held_out_rows(log: Log, share: float, seed: int) -> Tensor:
     """The rows [N] of random groups that hold about a `share` of the episodes: some, never all.
 
-    Where no group is small enough for that, single episodes are drawn.
+    Where the groups are too large for that, single episodes are drawn.
     """
     wanted = min(max(1, round(share * log.episodes)), log.episodes - 1)
-    unit = log.group_index
-    sizes = unit[log.is_first].bincount()
-    if sizes.min() > 2 * wanted or len(sizes) == 1:
-        unit = log.episode_index
-        sizes = torch.ones(log.episodes, dtype=torch.int64)
+    rows, episodes = _drawn(log.group_index, log.is_first, wanted, seed)
+    return (
+        rows if 2 * episodes >= wanted else _drawn(log.episode_index, log.is_first, wanted, seed)[0]
+    )
+
+
+def _drawn(unit: Tensor, first: Tensor, wanted: int, seed: int) -> tuple[Tensor, int]:
+    """The rows [N] of whole units with about the `wanted` episodes, and how many they have."""
+    sizes = unit[first].bincount()
     turns = torch.randperm(len(sizes), generator=torch.Generator().manual_seed(seed)).argsort()
     chosen: list[int] = []
     missing = wanted
@@ -52,7 +56,7 @@ def held_out_rows(log: Log, share: float, seed: int) -> Tensor:
         if size <= 2 * missing and len(chosen) < len(sizes) - 1:  # it brings the count nearer
             chosen.append(number)
             missing -= size
-    return torch.isin(unit, unit.new_tensor(chosen))
+    return torch.isin(unit, unit.new_tensor(chosen)), wanted - missing
 
 
 class Shards:

@@ -39,6 +39,8 @@ class Function(Policy):
     def ask(self, rows: Rows, step: int, count: int) -> Tensor:
         """Its checked chances [count, A]."""
         given, name = self.rule(rows, step), f"the policy {name_of(self.rule)}"
+        if hasattr(given, "sort_index") and set(given.index) == set(range(count)):
+            given = given.sort_index()  # pandas keeps each row's number through a sort
         if is_frame(given) or isinstance(given, Mapping):
             given = by_columns(name, given, self.action_labels)
         given = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
