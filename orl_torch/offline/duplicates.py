@@ -17,6 +17,7 @@ MATERIAL, MIN_SETS, MOST_COPIES = 0.05, 20, 100
 """The share of episodes that must be copies, in how many sets. Larger sets are common outcomes."""
 SURPRISE = 0.05
 """Copies differ from each other under this share as often as other episodes do."""
+COMMON = 0.1
 SAMPLED, SUBSETS = 2**16, 12
 
 COPIES = Question(
@@ -181,7 +182,9 @@ def _returns_recur(cell: Tensor, returns: Tensor) -> bool:
     tied = varied & (counts > 1) & (_set_sizes(value) == 1)
     if tied.sum() < MIN_SETS or (counts[tied] - 1).sum() < MATERIAL * len(cell):
         return False
-    if (counts == 1).sum() < MATERIAL * len(counts):  # nothing shows that values can be unique
+    # Some values must be unique: most, if a common one such as zero suggests a list of prices.
+    has_common_value = _set_sizes(returns).max() > COMMON * len(returns)
+    if (counts == 1).double().mean() < (0.5 if has_common_value else MATERIAL):
         return False
     gaps = value.diff().masked_fill(own_cell.diff() != 0, torch.inf)
     unit = value.new_full((int(own_cell[-1]) + 1,), torch.inf)

@@ -79,6 +79,13 @@ def test_a_balanced_design_is_no_copy_however_it_is_sorted(rows, rate, order):
     assert not asked(read(table.sort_values(order), None))
 
 
+def test_a_price_list_for_each_state_and_action_is_no_copy():
+    rng, table = np.random.default_rng(0), trial(2000)
+    price = rng.uniform(5, 50, (3, 25))[table.state, rng.integers(25, size=2000)]
+    paid = price * np.where(table.action == "treat", 0.9, 1) * (rng.random(2000) < 0.3)
+    assert not asked(read(table.assign(reward=paid.round(2)), None))
+
+
 def test_copies_with_a_binary_outcome():
     table = trial().assign(reward=lambda x: 1 * (x.reward > 0))
     assert asked(read(table.sample(1500, replace=True, random_state=0)))
