@@ -1,6 +1,7 @@
 """The order of an episode's rows: from the step column, or from the file if nothing disagrees."""
 
 import re
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -137,30 +138,54 @@ def _check_falls(table: Table, episode: Tensor, moments: Tensor, cycle: str) -> 
             falls = change.abs() >= gaps.max()
         elif len(change) < TELLING_PAIRS:
             falls = change < -DAY // 6
-    elif cycle == SHORT_YEAR and falls.any():
-        problem = "may not hold the year that it seems to"
-        falls &= _widest_gaps(episode, moments)[episode[later]] > HALF_YEAR
-    elif cycle == COUNT and falls.any():
-        falls &= _may_wrap(episode, moments, earlier, later)[episode[later]]
+    elif cycle in (SHORT_YEAR, COUNT) and falls.any():
+        own, gaps = episode[later], _widest_gaps(episode, moments)
+        turns = _Turns.of(change, own, len(gaps))
+        if cycle == SHORT_YEAR:
+            problem = "may not hold the year that it seems to"
+            falls &= (gaps > HALF_YEAR)[own] | turns.plainly_round
+        else:
+            together = bool((later - earlier == 1).all())
+            falls &= _may_wrap(turns, gaps, int(moments.max() - moments.min()), together)[own]
     bad = torch.zeros_like(episode, dtype=torch.bool).scatter_(0, later, falls)
     table.refuse(bad, "step", f"{problem}: {_SETTLE}")
 
 
-def _may_wrap(episode: Tensor, step: Tensor, earlier: Tensor, later: Tensor) -> Tensor:
-    """The episodes [E] whose falling counts are not explained by rows shuffled or reversed."""
-    change, own = step[later] - step[earlier], episode[later]
-    falls, rises = (own[x].bincount(None, int(episode.max()) + 1) for x in (change < 0, change > 0))
-    gaps = _widest_gaps(episode, step)
-    if not rises.any():  # newest first, though two rows such as 12 and 1 cannot show that
-        return (gaps > 1) & (falls.max() == 1)
-    # Once round a cycle is at most one fall, counting the way back from the end to the start.
-    net = torch.zeros_like(falls).index_add_(0, own, change)
-    rotated = (falls + (net > 0) <= 1).all() | (rises + (net < 0) <= 1).all()
-    together = (later - earlier == 1).all()
-    span = int(step.max() - step.min())
+class _Turns(NamedTuple):
+    """How often each episode's step `falls` and `rises` [E] from row to row.
+
+    `round` says that every episode could go once round a cycle, all in the same direction.
+    """
+
+    falls: Tensor
+    rises: Tensor
+    round: bool
+
+    @classmethod
+    def of(cls, change: Tensor, episode: Tensor, episodes: int) -> "_Turns":
+        falls, rises = (episode[x].bincount(None, episodes) for x in (change < 0, change > 0))
+        # Once round is at most one fall, counting the way back from the end to the start.
+        net = torch.zeros_like(falls).index_add_(0, episode, change)
+        forward, backward = (falls + (net > 0) <= 1).all(), (rises + (net < 0) <= 1).all()
+        return cls(falls, rises, bool(forward or backward))
+
+    @property
+    def plainly_round(self) -> bool:
+        turning = (self.falls > 0) & (self.rises > 0)
+        return self.round and int((self.falls + self.rises - 1)[turning].sum()) >= TELLING_PAIRS
+
+
+def _may_wrap(turns: _Turns, gaps: Tensor, span: int, together: bool) -> Tensor:
+    """The episodes [E] whose falling counts are not explained by rows shuffled or reversed.
+
+    Args:
+        gaps, span: each episode's widest gap once it is sorted [E], and the range of all counts.
+        together: each episode's rows stand together in the file.
+    """
+    if not turns.rises.any():  # newest first, though two rows such as 12 and 1 cannot show that
+        return (gaps > 1) & (turns.falls.max() == 1)
     across = (2 * gaps > span) & (span + 1 >= SHORTEST_CYCLE)
-    by_chance = ((falls + rises - 1) * (falls * rises > 0)).sum() < TELLING_PAIRS
-    return (rotated & ~by_chance) | ((gaps > 1) & (rotated | together | across))
+    return ((gaps > 1) & (across | turns.round | together)) | turns.plainly_round
 
 
 def _widest_gaps(episode: Tensor, moments: Tensor) -> Tensor:
