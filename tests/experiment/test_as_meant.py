@@ -20,6 +20,14 @@ from orl_torch.experiment.training.observed import UnderLightning
 from tables import visits
 
 SMALL = ("env=riverswim", "episodes=20", "horizon=3", "brackets=false")
+OWN_LEARNER = """
+import orl_torch as orl
+
+class Worst:
+    def policy(self, log, horizon, rewards=None, discount=1.0):
+        mdp = orl.TabularModel(log.state_labels, log.action_labels).fit(log).mdp(horizon)
+        return orl.plan(mdp.with_rewards(-mdp.rewards), 0.5).policy
+"""
 OBSERVED = ("log=log.csv", "columns.observation=[state]")
 
 
@@ -96,6 +104,7 @@ def test_points_trace_a_log_of_observations(results):
 
 def test_a_column_can_be_confirmed(results):
     table = pd.DataFrame(visits(300, 1)).assign(x=np.random.default_rng(0).normal(size=300))
+    table["x"] += table.action / 2
     table.assign(reward=table.x + table.action).to_csv("log.csv", index=False)
     overrides = "log=log.csv", "columns.observation=[x]", "learner=fitted_q"
     assert results(*overrides)["learned/improvement_lower"] < 0
@@ -115,7 +124,8 @@ def test_only_proved_intervals_are_called_so(results, log):
     "source", [("log=log.csv",), ("env=random", "episodes=60", "brackets=false")]
 )
 def test_a_runs_policy_is_known_by_its_origin(results, log, source, target):
-    results(*source, "model=opema")
+    Path("contrary.py").write_text(OWN_LEARNER)
+    results(*source, "learner=contrary.Worst")
     assert results(*source, f"target={target}", folder="again")["target/value"] is None
 
 
