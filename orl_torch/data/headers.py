@@ -13,6 +13,7 @@ class Headers(NamedTuple):
         step_values: its value at each decision, if those do not count in ones.
         decimal: the source's decimal mark, if its numbers depended on it.
         action_type: one of `labels.TYPES`, or "float32".
+        percentages: the observation columns that held shares with a percent sign, up to 100%.
     """
 
     state: tuple[str, ...] = ("state",)
@@ -22,6 +23,7 @@ class Headers(NamedTuple):
     step_values: tuple[int, ...] | None = None
     decimal: str | None = None
     action_type: str = "str"
+    percentages: tuple[str, ...] = ()
 
     def counted_from(self, lowest: int | None) -> "Headers":
         """For a source whose steps are higher by `lowest`; None if they were no numbers."""
@@ -34,6 +36,7 @@ class Headers(NamedTuple):
 def shared_headers(each: Sequence[Headers]) -> Headers:
     """The first log's names, with no more about steps and types than all the logs agree on."""
     headers = each[0]._replace(decimal=next((x.decimal for x in each if x.decimal), None))
+    headers = headers._replace(percentages=tuple(sorted({n for x in each for n in x.percentages})))
     if len({(x.first_step, x.step_values) for x in each}) > 1:
         headers = headers.counted_from(None)
     if len({x.action_type for x in each}) > 1:

@@ -18,6 +18,9 @@ MATERIAL, MIN_SETS, MOST_COPIES = 0.05, 20, 100
 SURPRISE = 0.05
 """Copies differ from each other under this share as often as other episodes do."""
 COMMON = 0.1
+GRID_WIDTHS, APART = (1 / 4, 1 / 32), 0.1
+"""In standard deviations: the cells that copies may share, and the distance at which they end."""
+SMOOTH = 0.3
 SAMPLED, SUBSETS = 2**16, 12
 
 COPIES = Question(
@@ -36,6 +39,7 @@ def repeated_episodes(log: Log) -> Question | None:
         or _counts_are_not_poisson(hashes.whole, hashes.without_rewards, hashes.returns)
         or _neighbours_agree(hashes.whole, hashes.without_rewards)
         or _returns_recur(hashes.without_rewards, hashes.returns)
+        or hashes.first_observations_foretell()
         or any(_foretells(*question) for question in hashes.beginnings())
     )
     return COPIES if copied else None
@@ -62,17 +66,20 @@ class _Hashes:
         self.whole, self.without_rewards = self._sums(self.rows), self._sums(moves)
         self.returns = self.episode.bincount(self.reward.double())
 
+    def first_observations_foretell(self) -> bool:
+        """Whether episodes with nearly one first observation share their actions and rewards."""
+        if self.log.observations is None:
+            return False
+        first = self.log.observations.values[self.state[self.place == 0]]
+        centred = first - first.nanmean(0)
+        standard = (centred / centred.square().nanmean(0).sqrt()).nan_to_num(0)
+        futures = [self._sums(hashed(self.place + 1, x)) for x in (self.action, self.reward)]
+        anywhere = torch.zeros_like(self.whole)
+        foretold = any(_foretells(key, anywhere, futures) for key in _keys(first, standard))
+        return foretold and not all(_is_smooth(standard, future) for future in futures)
+
     def beginnings(self) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
-        """For `_foretells`: how episodes began, what may explain their future, and that future."""
-        if self.log.observations is not None:
-            # An imputation changes some columns, so try subsets of them too.
-            first = self.log.observations.values[self.state[self.place == 0]]
-            cells = [hashed(i + 1, x) for i, x in enumerate(first.T)]
-            futures = [self._sums(hashed(self.place + 1, x)) for x in (self.action, self.reward)]
-            draws = torch.rand(SUBSETS, len(cells), generator=torch.Generator().manual_seed(0))
-            for chosen in (draws < torch.linspace(1, 0.3, SUBSETS).unsqueeze(-1)).unique(dim=0):
-                key = sum((cells[i] for i in chosen.nonzero()[:, 0].tolist()), 0 * self.whole)
-                yield key, torch.zeros_like(key), futures
+        """For `_foretells`: the first steps, what may explain the later ones, and those."""
         so_far = self.rows.cumsum(0) - self.rows
         starts = (self.place == 0).nonzero()[:, 0]
         for place in (2**k for k in range(min(int(self.place.max()).bit_length(), 6))):
@@ -83,6 +90,29 @@ class _Hashes:
 
     def _sums(self, hashes: Tensor) -> Tensor:
         return by_episode(hashes, self.episode, self.episodes)
+
+
+def _keys(first: Tensor, standard: Tensor) -> Iterator[Tensor]:
+    """Hashes [E] that copies share, from the `first` observations [E, d], also in `standard` units.
+
+    An imputation changes some columns, so there are subsets. Noise moves them all, but not far.
+    """
+    cells = [hashed(i + 1, column) for i, column in enumerate(first.T)]
+    draws = torch.rand(SUBSETS, len(cells), generator=torch.Generator().manual_seed(0))
+    for chosen in (draws < torch.linspace(1, 0.3, SUBSETS).unsqueeze(-1)).unique(dim=0):
+        yield sum((cells[i] for i in chosen.nonzero()[:, 0].tolist()), 0 * cells[0])
+    for width in GRID_WIDTHS:
+        yield hashed(*(standard / width).floor().T)
+
+
+def _is_smooth(points: Tensor, future: Tensor) -> bool:
+    """Whether nearby `points` [E, d] that are no copies share a `future` [E] too, as by a rule."""
+    drawn = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[: 2**13]
+    some = drawn[: 2**9]
+    distances = torch.cdist(points[some], points[drawn])
+    nearest = drawn[distances.masked_fill(distances < APART, torch.inf).argmin(1)]
+    usual = (future[some, None] != future[drawn]).double().mean()
+    return bool((future[some] != future[nearest]).double().mean() <= SMOOTH * usual)
 
 
 def _kinds(whole: Tensor) -> tuple[Tensor, Tensor]:

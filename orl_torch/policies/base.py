@@ -14,6 +14,8 @@ from orl_torch.data.labels import typed
 from orl_torch.data.reading.new_rows import read_rows
 from orl_torch.modes import ordinary_mode
 
+MOST_PERCENT = 150
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy(ABC):
@@ -70,8 +72,14 @@ class Policy(ABC):
     def read(self, rows: Any) -> Observations:
         """`rows` in this policy's columns, or a message that names what is amiss."""
         if isinstance(rows, Observations):
-            return rows.like(self.columns)
-        return read_rows(rows, self.columns, self.headers)
+            observations = rows.like(self.columns)
+        else:
+            observations = read_rows(rows, self.columns, self.headers)
+        for column, values in zip(observations.columns, observations.values.T, strict=True):
+            if column.name in self.headers.percentages:
+                advice = "is far above the log's 100%: write 10 percent as 10% or as 0.1"
+                refuse(values.abs() > MOST_PERCENT / 100, column.name, advice, values)
+        return observations
 
     def __repr__(self) -> str:
         names = ", ".join(column.name for column in self.columns) or "no column"

@@ -61,7 +61,7 @@ def _headers(folder: Path) -> tuple[Headers, int]:
     try:
         if (path := folder / HEADERS_FILE).exists():
             stored = json.loads(path.read_bytes())
-            names = Headers._fields if stored["format"] > 2 else Headers._fields[:3]
+            names = [*Headers._fields[:3], *(x for x in Headers._fields[3:] if x in stored)]
             values = (tuple(x) if isinstance(x := stored[name], list) else x for name in names)
             own: dict[str, Any] = dict(zip(names, values, strict=True))
             return Headers(**own), int(stored.get("decisions", 0))

@@ -86,6 +86,23 @@ def test_a_price_list_for_each_state_and_action_is_no_copy():
     assert not asked(read(table.assign(reward=paid.round(2)), None))
 
 
+@pytest.mark.parametrize(("columns", "noise"), [(COLUMNS, 0.01), (COLUMNS[:2], 0.003)])
+@pytest.mark.parametrize("binary", [False, True])
+def test_copies_with_noise_in_every_column(columns, noise, binary):
+    table = pd.concat([trial(200)] * 5)
+    table[columns] += np.random.default_rng(1).normal(0, noise, (1000, len(columns)))
+    assert "repeat" in asked(
+        read(table.assign(reward=1 * (table.reward > 0)) if binary else table, columns)
+    )
+
+
+@pytest.mark.parametrize("rows", [500, 5000, 50000])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_near_neighbours_under_a_deterministic_logger_are_no_copies(rows, width):
+    table = trial(rows).assign(action=lambda x: x.a > 0.3, reward=lambda x: 1 * (x.a.abs() > 0.7))
+    assert "repeat" not in asked(read(table, COLUMNS[:width]))
+
+
 def test_copies_with_a_binary_outcome():
     table = trial().assign(reward=lambda x: 1 * (x.reward > 0))
     assert asked(read(table.sample(1500, replace=True, random_state=0)))

@@ -211,6 +211,17 @@ def test_written_numbers_are_read_in_new_rows_as_in_the_log():
         policy.predict({"dose": ["2.900"], "ward": ["s"]}, 0)
 
 
+def test_a_percentage_without_its_sign_is_asked_about(tmp_path):
+    rows = table().assign(dose=lambda x: (10 * x.dose).map("{:.1f}%".format))
+    log = orl.read_log(rows, {"observation": ["dose", "ward"]}, ends="terminated")
+    orl.save_policy(orl.learners.FittedQ().policy(log, 1), tmp_path)
+    policy, ward = orl.load_policy(tmp_path), ["s", "s"]
+    for dose in (["10%", "90%"], [0.1, 0.9]):
+        assert policy.predict({"dose": dose, "ward": ward}, 0).tolist() == ["wait", "treat"]
+    with pytest.raises(orl.InputError, match="write 10 percent as 10%"):
+        policy.predict({"dose": [10, 90], "ward": ward}, 0)
+
+
 @pytest.mark.parametrize("form", ["${:,.0f}", "{:,.0f}"])
 def test_a_policy_acts_on_the_thousands_that_it_learned_from(form):
     rows = table().assign(income=lambda x: (1000 + 9000 * x.dose).map(form.format))

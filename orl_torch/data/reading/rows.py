@@ -196,6 +196,9 @@ class Rows:
             step=step,
             target=target,
             decimal=table.decimal,
+            percentages=tuple(
+                table.name(role) for role in table.percentages if role.startswith(measurements.NOW)
+            ),
             action_type=table.label_type("action"),
         )
 

@@ -33,11 +33,13 @@ class Table:
         files: each source, with the positions of its roles.
         expected_mark: the decimal mark of an earlier log, which these rows may share.
         decimal: the mark that some column had to be read by, if any had.
+        percentages: the roles whose numbers had a percent sign, and were at most 100%.
     """
 
     def __init__(self, db: "DuckDBPyConnection", names: Sequence[str], keep_empty: bool) -> None:
         self.expected_mark: str | None = None
         self.decimal: str | None = None
+        self.percentages: list[str] = []
         self._keep_empty = keep_empty
         self._marks: dict[int, set[str]] = {}
         self._types: dict[str, set[str]] = {}
@@ -237,7 +239,10 @@ class Table:
         self.refuse(torch.cat([part.unsure for part in parts]), role, numbers.UNSURE)
         marks = {self.decimal, *(part.mark for part in parts)}
         self.decimal = next((mark for mark in ",." if mark in marks), None)
-        return torch.cat([part.values for part in parts])
+        values = torch.cat([part.values for part in parts])
+        if any(label.endswith("%") for label in labels) and not (values.abs() > 1).any():
+            self.percentages.append(role)
+        return values
 
     def _decimal_mark(self, file: int, written: str) -> str | None:
         source, roles = self.files[file]
