@@ -75,8 +75,11 @@ class _Hashes:
         standard = (centred / centred.square().nanmean(0).sqrt()).nan_to_num(0)
         futures = [self._sums(hashed(self.place + 1, x)) for x in (self.action, self.reward)]
         anywhere = torch.zeros_like(self.whole)
-        foretold = any(_foretells(key, anywhere, futures) for key in _keys(first, standard))
-        return foretold and not all(_is_smooth(standard, future) for future in futures)
+        return any(
+            _foretells(key, anywhere, futures)
+            and not all(_is_smooth(standard, key, future) for future in futures)
+            for key in _keys(first, standard)
+        )
 
     def beginnings(self) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
         """For `_foretells`: the first steps, what may explain the later ones, and those."""
@@ -105,12 +108,13 @@ def _keys(first: Tensor, standard: Tensor) -> Iterator[Tensor]:
         yield hashed(*(standard / width).floor().T)
 
 
-def _is_smooth(points: Tensor, future: Tensor) -> bool:
-    """Whether nearby `points` [E, d] that are no copies share a `future` [E] too, as by a rule."""
+def _is_smooth(points: Tensor, key: Tensor, future: Tensor) -> bool:
+    """Whether nearby `points` [E, d] with another `key` [E] share a `future` [E] too."""
     drawn = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[: 2**13]
     some = drawn[: 2**9]
     distances = torch.cdist(points[some], points[drawn])
-    nearest = drawn[distances.masked_fill(distances < APART, torch.inf).argmin(1)]
+    copies = (distances < APART) | (key[some, None] == key[drawn])
+    nearest = drawn[distances.masked_fill(copies, torch.inf).argmin(1)]
     usual = (future[some, None] != future[drawn]).double().mean()
     return bool((future[some] != future[nearest]).double().mean() <= SMOOTH * usual)
 

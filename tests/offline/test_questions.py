@@ -103,6 +103,13 @@ def test_near_neighbours_under_a_deterministic_logger_are_no_copies(rows, width)
     assert "repeat" not in asked(read(table, COLUMNS[:width]))
 
 
+@pytest.mark.parametrize("column", COLUMNS)
+def test_a_join_that_brings_a_column_of_its_own(column):
+    table = pd.concat([trial(300)] * 5).assign(reward=lambda x: 1 * (x.reward > 0))
+    table[column] = np.random.default_rng(1).normal(size=1500)
+    assert "repeat" in asked(read(table.sample(frac=1, random_state=0)))
+
+
 def test_copies_with_a_binary_outcome():
     table = trial().assign(reward=lambda x: 1 * (x.reward > 0))
     assert asked(read(table.sample(1500, replace=True, random_state=0)))
