@@ -34,9 +34,9 @@ def sketch(log: Log, columns: Sequence[Column] = ()) -> Tensor:
     if log.observations is not None:
         rows, runs = _observed_hashes(log, columns)
         distinct: Tensor = rows.unique()
-        return (distinct if len(distinct) >= DISTINCT * len(log) else runs.unique())[
-            :SKETCH
-        ].clone()
+        if len(distinct) < DISTINCT * len(log):
+            distinct = runs.unique()
+        return distinct[:SKETCH].clone()
     whole, *parts = _table_hashes(log)
     for hashes in parts:
         lowest = hashes.topk(min(len(hashes), 16 * SKETCH), largest=False).values

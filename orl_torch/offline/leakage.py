@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 
 from orl_torch.data import Log
 from orl_torch.data.ordering import episode_order
+from orl_torch.offline.behavior import crossed
 from orl_torch.offline.questions import Question
 from orl_torch.policies.table import state_cells
 
@@ -44,7 +45,7 @@ def leaks(log: Log, use_propensities: bool) -> Leaks:
     order = episode_order(log.episode, log.step)
     drawn = torch.randperm(len(log), generator=torch.Generator().manual_seed(0))[:SAMPLED]
     rows, before = order[drawn], order[drawn - 1]
-    action, group = log.action[rows], None if log.group is None else log.group[rows]
+    action, group = log.action[rows], None if log.group is None else log.group_index[rows]
     previous = (log.action[before] + 1) * (log.episode[before] == log.episode[rows]) * (drawn > 0)
     context = previous * STAGES + log.stage[rows].clamp(max=STAGES - 1)
     chance = log.propensity[rows] if use_propensities and log.propensity is not None else None
@@ -113,17 +114,17 @@ def _contradicts(
     For anything known before the decision, E[1{A = a} / p | x] is at most one.
     """
     cell = _ranges(column)
-    pair = _crossed(cell, action)
+    pair = crossed(cell, action)
     rows = cell.bincount().double()[cell]
     excess = pair.bincount(1 / chance)[pair] - rows
     variance = pair.bincount((1 - chance) / chance.square())[pair]
     if group is not None:  # a whole group may have been given one action
-        in_group = _crossed(cell, group)
+        in_group = crossed(cell, group)
         own_rows = in_group.bincount().double()[in_group]
-        own_pair = _crossed(pair, group)
+        own_pair = crossed(pair, group)
         squares = (own_pair.bincount(1 / chance)[own_pair] - 2 * own_rows) / chance
         variance = variance.maximum(pair.bincount(squares)[pair] + cell.bincount(own_rows)[cell])
-    errors = -torch.special.ndtri(torch.tensor(level / (int(pair.max()) + 1)).double())
+    errors = -torch.special.ndtri(torch.tensor(level / len(pair.unique())).double())
     return bool(((excess > errors * (variance + 1).sqrt()) & (excess > ROUNDING * rows)).any())
 
 
@@ -210,10 +211,3 @@ def _coefficients(x: Tensor, y: Tensor) -> Tensor:
     x = x / scale
     scaled: Tensor = torch.linalg.pinv(x.T @ x, 1e-12, hermitian=True) @ (x.T @ y)
     return scaled / scale
-
-
-def _crossed(first: Tensor, second: Tensor) -> Tensor:
-    """A number from 0 for each combination [n]."""
-    second = second.unique(return_inverse=True)[1]
-    index: Tensor = (first * len(second) + second).unique(return_inverse=True)[1]
-    return index
