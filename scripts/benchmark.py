@@ -132,12 +132,20 @@ def as_array(result):
     )
 
 
-def peak_megabytes(name, device):
-    """Runs in a process of its own. On a CPU it counts torch, Numba and the inputs too."""
-    with orl.backend("compiled"):
-        peers.ours(CASES[name](), device)()
+def peak_megabytes(name, solve, device):
+    """What torch holds on a GPU; on a CPU, a whole process with torch, Numba and the inputs."""
     if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        solve()
         return torch.cuda.max_memory_allocated() / 1e6
+    # A server forks the worker, so that it does not inherit this process's peak memory.
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(peak_of_process, (name,))
+
+
+def peak_of_process(name):
+    with orl.backend("compiled"):
+        peers.ours(CASES[name](), "cpu")()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
@@ -155,9 +163,7 @@ def compare(name, device):
     ours, *theirs = in_turns([solve, *solvers])
     best = [np.min(theirs, initial=np.inf, where=np.equal(owners, peer)) for peer in PEERS[device]]
     cells = [f"{ms:,.{2 * (ms < 10)}f}" if np.isfinite(ms) else "" for ms in (ours, *best)]
-    # A server forks the worker, so that it does not inherit this process's peak memory.
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        peak = pool.apply(peak_megabytes, (name, device))
+    peak = peak_megabytes(name, solve, device)
     row(name, *cells, f"{min(best) / ours:.1f}", f"{building:,.0f}", f"{peak:,.0f}")
     return min(best) / ours
 
