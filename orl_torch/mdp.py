@@ -22,6 +22,7 @@ from orl_torch.checks import (
     sum_tolerance,
 )
 from orl_torch.kernels import DenseKernel, Kernel, as_kernel
+from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.changes import Originals, Version, versions
 from orl_torch.kernels.convert import expected, without_rows
 from orl_torch.mdp_inputs import Inputs, check_policy, promote
@@ -198,6 +199,10 @@ class MDP:
         broadcast(policy=given.shape[:-3], mdp=self.batch_shape)
         check_policy(given, self.allowed if self.has_mask else None, self.terminal)
         return given.to(self.dtype)
+
+    def masked(self, table: Tensor, step: int | None = None) -> Tensor:
+        """`table` [..., S, A] with minus infinity at the actions masked at `step`, or at each."""
+        return table.where(at_step(self.allowed, step), -torch.inf) if self.has_mask else table
 
     def __copy__(self) -> "MDP":
         other = object.__new__(type(self))

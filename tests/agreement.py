@@ -7,7 +7,8 @@ import torch
 
 import orl_torch as orl
 from orl_torch.kernels.axes import at_step
-from orl_torch.planning.backups import Fixed, Greedy, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed, Greedy, Soft
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 
 import cases
@@ -59,7 +60,11 @@ def reference(name, mdp, policy):
     if name == "occupancy":
         follow, start = lambda step: at_step(policy, step), mdp.initial.unsqueeze(-2)
         return forward_sweep(mdp, follow, start, 1.0, mdp.horizon)[1], None
-    backup = {"hard": Greedy(mdp), "soft": Soft(mdp, 0.3), "fixed": Fixed(mdp, policy)}[name]
+    backup = {
+        "hard": Backup(mdp, Greedy()),
+        "soft": Backup(mdp, Soft(0.3)),
+        "fixed": Backup(mdp, Fixed(policy)),
+    }[name]
     v = backward_sweep(backup)
     return v, backup.policy(v[..., 1:, :], None)
 

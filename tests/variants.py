@@ -17,7 +17,8 @@ import orl_torch as orl
 from orl_torch.metrics import triton_search
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.planning.backends.triton import launching, sweeps, tasks
-from orl_torch.planning.backups import Fixed, Greedy, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed, Greedy, Soft
 
 import cases
 
@@ -55,20 +56,25 @@ def problems():
 def call_everything():
     for number, mdp in enumerate(problems()):
         policy = torch.ones_like(mdp.rewards) / mdp.actions
-        v, _ = sweeps.backward(Greedy(mdp), with_policy=True)
+        v, _ = sweeps.backward(Backup(mdp, Greedy()), with_policy=True)
         sweeps.forward(mdp, policy, mdp.initial.unsqueeze(0), 0.9, H)
         if number % 2:
-            sweeps.backward(Soft(mdp, 0.5), with_policy=True, known=v if number == 3 else None)
+            sweeps.backward(
+                Backup(mdp, Soft(0.5)), with_policy=True, known=v if number == 3 else None
+            )
         else:
-            sweeps.backward(Fixed(mdp, policy) if number % 4 else Greedy(mdp), with_policy=False)
+            sweeps.backward(
+                Backup(mdp, Fixed(policy)) if number % 4 else Backup(mdp, Greedy()),
+                with_policy=False,
+            )
     searches = [(16, 2, True), (100, 2, False), (200, 16, False), (400, 600, True)]
     for states, candidates, local in searches:
         mdp = fitted(states, 2) if local else problem("dense", states, 3)
         weights = torch.ones(2, candidates, H, states, dtype=torch.float64)
         pair = Comparison(mdp, problem("low_rank", mdp.states, mdp.actions))
         triton_search.improve(pair, weights.unbind(), weights[0] if local else None)
-    tasks.values(Greedy(problem("sparse", 30, 3, members=(20,))))
-    tasks.values(Soft(problem("dense", 30, 3, members=(64,), dtype=torch.float32), 0.5))
+    tasks.values(Backup(problem("sparse", 30, 3, members=(20,)), Greedy()))
+    tasks.values(Backup(problem("dense", 30, 3, members=(64,), dtype=torch.float32), Soft(0.5)))
 
 
 def compile_for(capability):

@@ -13,7 +13,8 @@ from orl_torch.mdp import MDP
 from orl_torch.metrics.overlap import overlap
 from orl_torch.modes import ordinary_mode
 from orl_torch.planning import Solution, evaluate, plan
-from orl_torch.planning.backups import Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed
 
 
 class Comparison:
@@ -83,7 +84,7 @@ def _differentiable(mdp: MDP) -> MDP:
 
 def follow(mdp: MDP, policy: Tensor) -> Tensor:
     """`evaluate(mdp, policy).v` for a plan's own policy, whose checks would take as long again."""
-    return Solution(Fixed(mdp, policy)).v
+    return Solution(Backup(mdp, Fixed(policy))).v
 
 
 def paying(mdp: MDP, rewards: Tensor) -> MDP:

@@ -22,7 +22,8 @@ from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.modes import full_precision
 from orl_torch.planning import backends
-from orl_torch.planning.backups import BUILT_IN_BACKUPS, NUMBERS_AT_ONCE, Backup, Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import NUMBERS_AT_ONCE, Fixed
 from orl_torch.planning.pieces import in_pieces
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import Gradients, row_by_row, traced
@@ -37,7 +38,7 @@ def values(backup: Backup) -> tuple[Tensor, Tensor]:
         v = backward_sweep(backup)
     elif not (torch.is_grad_enabled() and any(map(_needs_gradient, _inputs(backup)))):
         (v,) = in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon)
-    elif type(backup) in BUILT_IN_BACKUPS and backup.mdp.kernel.has_pullback:
+    elif backup.is_standard and backup.mdp.kernel.has_pullback:
         v, first = in_pieces(_differentiable, backup, backup.numbers)
         return v, first.squeeze(-2)
     else:
@@ -50,7 +51,7 @@ def _needs_gradient(tensor: Tensor | None) -> bool:
 
 
 def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
-    policy = backup.given if isinstance(backup, Fixed) else None
+    policy = backup.choice.given if isinstance(backup.choice, Fixed) else None
     return backup.mdp.rewards, policy, *backup.mdp.kernel.tensors
 
 
@@ -130,7 +131,7 @@ class _Visits(torch.autograd.Function):
         # <grad, occupancy> is the policy's undiscounted value when `grad` is the reward.
         mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
-        backup, steps = Fixed(mdp, policy), mdp.horizon * any(ctx.needs_input_grad[3:])
+        backup, steps = Backup(mdp, Fixed(policy)), mdp.horizon * any(ctx.needs_input_grad[3:])
         v, flow = values(backup)[0], _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
         return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
 
@@ -147,7 +148,7 @@ def _whole_policy(backup: Backup, v: Tensor) -> Tensor | None:
     if not torch.is_grad_enabled() and (compiled := backends.policy(backup, v)) is not None:
         return compiled
     small = backup.numbers <= NUMBERS_AT_ONCE
-    return backup.policy(v[..., 1:, :], None) if small or isinstance(backup, Fixed) else None
+    return backup.policy(v[..., 1:, :], None) if small or isinstance(backup.choice, Fixed) else None
 
 
 def _follow(
@@ -164,7 +165,7 @@ def _policy_and_kernel_grads(
 ) -> Gradients:
     """Gradients for the inputs from the third on. Autograd sums away the broadcast axes."""
     mdp, (wants_policy, *wants_kernel) = backup.mdp, ctx.needs_input_grad[2:]
-    policy = mass.unsqueeze(-1) * backup.q(later, None) if wants_policy else None
+    policy = mass.unsqueeze(-1) * backup.q(later, None).table if wants_policy else None
     if any(wants_kernel):
         discounted = later if mdp.discount == 1 else mdp.discount * later
         return policy, *mdp.kernel.pullback(pairs, discounted)

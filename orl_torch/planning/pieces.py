@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from orl_torch.planning.backups import Backup, Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed
 
 MOST_NUMBERS = 2**26
 """The largest working array that is tried: 512 MiB of float64."""
@@ -49,6 +50,6 @@ def _half(backup: Backup, axis: int, second: bool) -> Backup:
     lead[axis] = (lead[axis] + (not second)) // 2
     half.mdp, half.lead = copy.copy(backup.mdp), tuple(lead)
     half.mdp.pair_rewards, half.mdp.allowed = part(backup.mdp.rewards), part(backup.mdp.allowed)
-    if isinstance(half, Fixed):
-        half.given = part(half.given)
+    if isinstance(half.choice, Fixed):
+        half.choice = Fixed(part(half.choice.given))
     return half

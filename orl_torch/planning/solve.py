@@ -14,7 +14,8 @@ from orl_torch.kernels.changes import glance
 from orl_torch.mdp import MDP
 from orl_torch.modes import full_precision
 from orl_torch.planning import adjoint, backends
-from orl_torch.planning.backups import Backup, Fixed, Greedy, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed, Greedy, Soft
 from orl_torch.tracing import eager, traced
 
 MOST_ROUNDING = 0.25
@@ -86,7 +87,7 @@ class Solution:
     def q(self) -> Tensor:
         """Action values [..., H, S, A]: V in terminal states, minus infinity if masked."""
         terminal = self._backup.mdp.terminal
-        q = self._backup.masked_q(self._v[..., 1:, :], None)
+        q = self._backup.q(self._v[..., 1:, :], None).masked()
         return q + (self.v[..., :-1, :] * terminal).unsqueeze(-1) if self._ends else q
 
     @property
@@ -94,7 +95,7 @@ class Solution:
     def policy(self) -> Tensor:
         """Action probabilities [..., H, S, A]. A hard plan's are one-hot and have no gradient."""
         later, backup = self._v[..., 1:, :], self._backup
-        constant = type(backup) is Greedy or not self.v.requires_grad
+        constant = type(backup.choice) is Greedy or not self.v.requires_grad
         policy = backends.policy(backup, self._swept) if constant else None
         return (backup.policy(later, None) if policy is None else policy).expand(*later.shape, -1)
 
@@ -106,7 +107,8 @@ class Solution:
         That is finite for every allowed action, also where the probability rounds to zero.
         """
         later = self._v[..., 1:, :]
-        return self._backup.log_policy(later, None).expand(*later.shape, -1)
+        q = self._backup.q(later, None)
+        return self._backup.choice.log_policy(q).expand(*later.shape, -1)
 
     @full_precision
     def q_for(self, weights: Any, rewards: Any) -> Tensor:
@@ -143,7 +145,9 @@ def plan(mdp: MDP, temperature: float = 0.0) -> Solution:
     """
     temperature = check_range("temperature", temperature, 0)
     now = _settled(mdp)
-    return Solution(Soft(now, temperature) if temperature else Greedy(now), mdp.terminal_values)
+    return Solution(
+        Backup(now, Soft(temperature) if temperature else Greedy()), mdp.terminal_values
+    )
 
 
 @eager
@@ -155,7 +159,7 @@ def evaluate(mdp: MDP, policy: Any) -> Solution:
     axes of the policy broadcast against the MDP's. Gives a `Solution` with `v` [..., H+1, S] and
     `value` [...], differentiable in the policy, the rewards and the kernel.
     """
-    return Solution(Fixed(_settled(mdp), mdp.as_policy(policy)), mdp.terminal_values)
+    return Solution(Backup(_settled(mdp), Fixed(mdp.as_policy(policy))), mdp.terminal_values)
 
 
 @eager

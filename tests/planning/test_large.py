@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 import orl_torch as orl
 from orl_torch.planning.backends import numba, settling
-from orl_torch.planning.backups import Greedy
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Greedy
 
 import cases
 from oracles import Table, numpy
@@ -74,7 +75,7 @@ def test_an_eliminated_action_may_come_back():
     table[:, :, 0], rewards[:, 0] = 1, 0.5
     table[0, 5], table[199], rewards[199, 0] = np.eye(500)[199], np.eye(500)[199], 0.52
     mdp = orl.MDP(table, rewards, 60)
-    assert numba.eliminates(Greedy(mdp))
+    assert numba.eliminates(Backup(mdp, Greedy()))
     assert orl.plan(mdp).policy[0, 0, 5] == 1
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=1e-13)
 

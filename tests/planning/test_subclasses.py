@@ -6,7 +6,8 @@ import torch
 from torch.testing import assert_close
 
 import orl_torch as orl
-from orl_torch.planning.backups import Greedy
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Greedy
 
 import cases
 
@@ -54,13 +55,16 @@ def test_a_kernel_that_replaces_expect_gets_its_values_and_gradients(kind, lead,
 
 def test_a_backup_that_is_not_ours_is_not_taken_for_a_maximum():
     class Worst(Greedy):
-        def value(self, later, step):
-            return self.q(later, step).amin(-1)
+        def value(self, q):
+            return q.table.amin(-1)
 
     rewards = torch.from_numpy(np.random.default_rng(0).random((20, 4))).requires_grad_()
     mdp = orl.envs.random_mdp().mdp.with_rewards(rewards)
-    found, expected = orl.Solution(Worst(mdp)).value, -orl.plan(mdp.with_rewards(-rewards)).value
+    found, expected = (
+        orl.Solution(Backup(mdp, Worst())).value,
+        -orl.plan(mdp.with_rewards(-rewards)).value,
+    )
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(value, rewards) for value in (found, expected)))
     with torch.no_grad():
-        assert_close(orl.Solution(Worst(mdp)).value, expected)
+        assert_close(orl.Solution(Backup(mdp, Worst())).value, expected)

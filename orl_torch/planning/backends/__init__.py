@@ -6,7 +6,8 @@ from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.base import Backend, Request
 from orl_torch.planning.backends.choice import backend, choose, repeatable, wanted
-from orl_torch.planning.backups import Backup, Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed
 
 __all__ = [
     "Backend",
@@ -23,14 +24,13 @@ __all__ = [
 
 def backward(backup: Backup, for_gradient: bool = False) -> tuple[Tensor, Tensor | None]:
     """`Backend.backward`, on the back end that suits it."""
-    given = (backup.given,) if isinstance(backup, Fixed) else ()
-    request = Request("values", backup.mdp, backup.lead[:-1], backup, given)
+    request = Request("values", backup.mdp, backup.lead[:-1], backup, backup.choice.tables)
     return choose(request, counts=True).backward(backup, for_gradient)
 
 
 def policy(backup: Backup, v: Tensor) -> Tensor | None:
     """`Backend.policy`, on the back end that suits it."""
-    if isinstance(backup, Fixed):
+    if isinstance(backup.choice, Fixed):
         return None
     request = Request("policy", backup.mdp, backup.lead[:-1], backup, (v,))
     return choose(request).policy(backup, v)

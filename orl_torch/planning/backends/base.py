@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.sizes import built_in
-from orl_torch.planning.backups import BUILT_IN_BACKUPS, Backup
+from orl_torch.planning.backups import Backup
 
 
 class Request(NamedTuple):
@@ -37,7 +37,7 @@ class Request(NamedTuple):
     @property
     def built_in(self) -> bool:
         """Whether the kernel and the backup are exactly ours, so that their equations are known."""
-        known = self.backup is None or type(self.backup) in BUILT_IN_BACKUPS
+        known = self.backup is None or self.backup.is_standard
         return known and built_in(self.mdp.kernel)
 
     @property

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from orl_torch.planning.backends.sizes import step_work
-from orl_torch.planning.backups import Backup, Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed
 
 TOLERANCE = 2**-41
 """The most that settling may cost, relative to the values: about 5e-13."""
@@ -56,8 +57,8 @@ class Sweep(ABC):
         backup, mdp = self.backup, self.backup.mdp
         sums = mdp.kernel.expect(mdp.rewards.new_ones(mdp.states))
         leak = float(((sums - 1).abs() * mdp.live).max())
-        if isinstance(backup, Fixed):
-            leak += float(((backup.given.sum(-1) - 1).abs() * ~mdp.terminal).max())
+        if isinstance(backup.choice, Fixed):
+            leak += float(((backup.choice.given.sum(-1) - 1).abs() * ~mdp.terminal).max())
         return leak
 
     @np.errstate(all="ignore")  # values may have overflowed

@@ -18,7 +18,8 @@ from orl_torch.planning.backends.sizes import (
     is_small,
     row_length,
 )
-from orl_torch.planning.backups import NUMBERS_AT_ONCE, Backup, Greedy, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import NUMBERS_AT_ONCE, Greedy, Soft
 from orl_torch.tracing import readable
 
 
@@ -53,7 +54,7 @@ class Numba:
             return elimination.Elimination(backup).run(), None
         if not small and _by_states(backup):
             return by_states.ByStates(backup).run(), None
-        if for_gradient and isinstance(backup, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
+        if for_gradient and isinstance(backup.choice, Soft) and backup.numbers <= NUMBERS_AT_ONCE:
             return sweeps.with_policy(backup)
         return sweeps.Backward(backup).run(), None
 
@@ -73,7 +74,7 @@ class Numba:
 def eliminates(backup: Backup) -> bool:
     """Whether this is a hard, stationary plan in one large dense kernel."""
     mdp = backup.mdp
-    if not (isinstance(backup, Greedy) and is_large_table(mdp.kernel) and mdp.actions > 2):
+    if not (isinstance(backup.choice, Greedy) and is_large_table(mdp.kernel) and mdp.actions > 2):
         return False
     varying = mdp.kernel.shape[:-3] + mdp.rewards.shape[-3:-2] + mdp.allowed.shape[-3:-2]
     return math.prod(varying) == 1
@@ -89,7 +90,10 @@ def _by_states(backup: Backup) -> bool:
 def _is_lone(backup: Backup) -> bool:
     """Whether this is a hard plan in a stationary kernel that no batch shares, with few entries."""
     kernel = backup.mdp.kernel
-    if not isinstance(backup, Greedy) or group_width(kernel, math.prod(backup.lead[:-1])) > 1:
+    if (
+        not isinstance(backup.choice, Greedy)
+        or group_width(kernel, math.prod(backup.lead[:-1])) > 1
+    ):
         return False
     return row_length(kernel) > 0
 

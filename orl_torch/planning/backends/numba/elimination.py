@@ -77,14 +77,14 @@ class Elimination(Stepwise):
 
     def _every_row(self, step: int) -> Any:
         last = step + 1 == self.mdp.horizon
-        q = self.rewards if last else self._by_pair(self.backup.q(self.later(step), step))
+        q = self.rewards if last else self._by_pair(self.backup.q(self.later(step), step).table)
         np.subtract(now := q.max(1, keepdims=True), q, out=self.wakes)
         self.gained[:] = 0
         return now[:, 0]
 
     def _by_pair(self, table: Tensor) -> Any:
         """[..., 1, S, A] as [S, A, tasks], with minus infinity where masked."""
-        masked = self.backup.mask(table.detach(), None).expand(*self.backup.lead, -1, -1).numpy()
+        masked = self.mdp.masked(table.detach()).expand(*self.backup.lead, -1, -1).numpy()
         return np.moveaxis(masked.reshape(-1, *masked.shape[-2:]), 0, -1).copy()
 
 

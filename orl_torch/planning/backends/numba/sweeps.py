@@ -12,7 +12,8 @@ from orl_torch.planning.backends.numba.batches import Batch, Table, grouped
 from orl_torch.planning.backends.numba.factors import Factoring
 from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import step_work
-from orl_torch.planning.backups import TIE_WIDTH, Backup, Fixed, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import TIE_WIDTH, Fixed, Soft
 
 
 class Backward(Sweep):
@@ -30,12 +31,12 @@ class Backward(Sweep):
         self.solves = known is None
         self.v, v = values(mdp, batch) if known is None else (known, batch.table(known, 1))
         policy, mask = batch.nothing, batch.nothing
-        if isinstance(backup, Fixed):
-            policy, self.rule = batch.table(backup.given, 2), (loops.FIXED, 0.0)
+        if isinstance(backup.choice, Fixed):
+            policy, self.rule = batch.table(backup.choice.given, 2), (loops.FIXED, 0.0)
         else:
             self.rule = loops.GREEDY, TIE_WIDTH
-            if isinstance(backup, Soft):
-                self.rule = loops.SOFT, backup.temperature
+            if isinstance(backup.choice, Soft):
+                self.rule = loops.SOFT, backup.choice.temperature
             mask = barred(mdp, batch)
             if with_policy:
                 self.policy, policy = batch.empty(mdp.horizon, mdp.states, mdp.actions)

@@ -14,7 +14,8 @@ from orl_torch.planning.backends.base import Request
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backends.torch import Reference
 from orl_torch.planning.backends.triton.fallback import attempt, usable
-from orl_torch.planning.backups import Backup, Fixed
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Fixed
 from orl_torch.tracing import plain
 
 MOST_ACTIONS = 1024
@@ -48,7 +49,7 @@ class Triton(Reference):
         with attempt(backup.mdp.device):
             if has_many_tasks(backup):
                 return tasks.values(backup), None
-            plans = not isinstance(backup, Fixed)
+            plans = not isinstance(backup.choice, Fixed)
             return sweeps.backward(backup, for_gradient and plans and backup.numbers <= MOST_VISITS)
         return super().backward(backup, for_gradient)
 
@@ -72,7 +73,7 @@ class Triton(Reference):
 def has_many_tasks(backup: Backup) -> bool:
     """Whether this is a plan for many stationary rewards in one large, well filled table."""
     mdp, kernel = backup.mdp, backup.mdp.kernel
-    if isinstance(backup, Fixed) or math.prod(backup.lead[:-1]) < MANY_TASKS:
+    if isinstance(backup.choice, Fixed) or math.prod(backup.lead[:-1]) < MANY_TASKS:
         return False
     if math.prod(kernel.shape[:-3] + mdp.allowed.shape[:-2]) * backup.lead[-1] > 1:
         return False

@@ -11,7 +11,8 @@ from orl_torch.planning.backends.triton import launching, loops, rules
 from orl_torch.planning.backends.triton.factors import Term, terms_of
 from orl_torch.planning.backends.triton.operands import Batch
 from orl_torch.planning.backends.triton.tiling import Tiling, power_of_two, rows_of, tiling
-from orl_torch.planning.backups import TIE_WIDTH, Backup, Fixed, Greedy, Soft
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import TIE_WIDTH, Fixed, Greedy, Soft
 
 RULES = {Greedy: rules.GREEDY.value, Soft: rules.SOFT.value, Fixed: rules.FIXED.value}
 
@@ -27,14 +28,14 @@ def backward(
     tiles = tiling_for(batch, terms, power_of_two(mdp.actions))
     v = batch.empty(mdp.horizon + 1, mdp.states) if known is None else known
     policy = batch.empty(mdp.horizon, mdp.states, mdp.actions) if with_policy else None
-    given = backup.given if isinstance(backup, Fixed) else None
+    given = backup.choice.given if isinstance(backup.choice, Fixed) else None
     allowed = mdp.allowed if mdp.has_mask and given is None else None
     choices = [batch.table(x, 2) for x in (mdp.rewards, allowed, given)]
     launching.launch_teams(
         loops.backward, batch, tiles,
         batch.model(mdp, terms, tiles), *choices, batch.table(v, 1), batch.table(policy, 2),
         float(mdp.discount), *temperature_of(backup), TIE_WIDTH,
-        RULE=RULES[type(backup)], SOLVES=known is None,
+        RULE=RULES[type(backup.choice)], SOLVES=known is None,
         VARIES=any(x is not None and x.VARIES.value for x in choices),
     )  # fmt: skip
     return v, policy
@@ -69,6 +70,8 @@ def tiling_for(batch: Batch, terms: Sequence[Term], height: int) -> Tiling:
 
 def temperature_of(backup: Backup) -> tuple[float, float]:
     """The temperature and its inverse, which stays finite; zeros if the backup has none."""
-    if not isinstance(backup, Soft):
+    if not isinstance(backup.choice, Soft):
         return 0.0, 0.0
-    return backup.temperature, min(1 / backup.temperature, torch.finfo(backup.mdp.dtype).max)
+    return backup.choice.temperature, min(
+        1 / backup.choice.temperature, torch.finfo(backup.mdp.dtype).max
+    )

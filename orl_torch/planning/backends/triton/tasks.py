@@ -29,7 +29,7 @@ def values(backup: Backup) -> Tensor:
         table, copy_of = kernel.to_dense().reshape(-1, mdp.states), None
     rewards = mdp.rewards.reshape(-1, mdp.states * mdp.actions).T
     allowed = mdp.allowed if mdp.has_mask else None
-    settings = mdp.horizon, RULES[type(backup)], float(mdp.discount), *temperature_of(backup)
+    settings = mdp.horizon, RULES[type(backup.choice)], float(mdp.discount), *temperature_of(backup)
     size = table.numel() + mdp.horizon * mdp.states * rewards.shape[1]
     inputs = table, copy_of, rewards, allowed, mdp.terminal
     v = replayed(partial(_solve, *settings), settings, inputs, size)

@@ -1,0 +1,111 @@
+"""The second half of a backup: V = choice(Q)."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from orl_torch.kernels.axes import at_step
+from orl_torch.planning.action_values import ActionValues
+from orl_torch.tracing import traced
+
+NUMBERS_AT_ONCE = 2**22
+"""Up to this size, the policies of all steps are found in one product."""
+
+TIE_WIDTH = 8 * torch.finfo(torch.float64).eps
+"""Action values this far apart, relative to their terms, count as tied.
+
+It is the same in every dtype. Eight of float32's rounding errors can be a real gap, which a policy
+would lose at every step.
+"""
+
+
+class Choice(ABC):
+    """A way to turn action values into a state's value."""
+
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        """The tensors that it reads, each of which broadcasts against [..., T, S, A]."""
+        return ()
+
+    @abstractmethod
+    def value(self, q: ActionValues) -> Tensor:
+        """V [..., 1, S]. That of a terminal state is not used."""
+
+    @abstractmethod
+    def policy(self, q: ActionValues) -> Tensor:
+        """The action probabilities, which are also dV/dQ. Broadcasts to [..., T, S, A]."""
+
+    def log_policy(self, q: ActionValues) -> Tensor:
+        """Their logarithm. Where that is minus infinity it has no gradient."""
+        policy = self.policy(q)
+        return policy.masked_fill(policy == 0, 1).log().masked_fill(policy == 0, -math.inf)
+
+
+class Greedy(Choice):
+    """V = max Q. Ties go to the lowest action."""
+
+    def value(self, q: ActionValues) -> Tensor:
+        best = q.mask(q.table.detach()).amax(-1)
+        if not (q.table.requires_grad or traced()):
+            return best
+        # The gradient follows the policy, where that of a maximum would be shared among ties.
+        return best + (self.policy(q) * (q.table - q.table.detach())).sum(-1)
+
+    @torch.no_grad()
+    def policy(self, q: ActionValues) -> Tensor:
+        large = q.later.numel() * q.mdp.actions > NUMBERS_AT_ONCE
+        if q.step is None and large and not traced():
+            policy = q.later.new_empty(*q.later.shape, q.mdp.actions)
+            for step in range(q.later.shape[-2]):
+                policy.narrow(-3, step, 1).copy_(self.policy(q.at(step)))
+            return policy
+        # Equal rows can round differently in a matrix product. Allowing for each Q's own
+        # rounding error keeps ties independent of the kernel's format and of the device.
+        values = q.masked()
+        tied = values >= values.amax(-1, keepdim=True) - q.magnitude() * TIE_WIDTH
+        first = tied.byte().argmax(-1, keepdim=True)
+        return values.new_zeros(()).expand_as(tied).scatter(-1, first, 1)
+
+
+class Soft(Choice):
+    """V = temperature * logsumexp(Q / temperature)."""
+
+    def __init__(self, temperature: float) -> None:
+        self.temperature = temperature
+
+    def value(self, q: ActionValues) -> Tensor:
+        best, logits = self._logits(q.mask(q.table))
+        # The largest logit is zero already, so `logsumexp` would only look for it again.
+        return best.squeeze(-1) + self.temperature * logits.exp().sum(-1).log()
+
+    def policy(self, q: ActionValues) -> Tensor:
+        return self._logits(q.masked())[1].softmax(-1)
+
+    def log_policy(self, q: ActionValues) -> Tensor:
+        logits = self._logits(q.masked())[1]
+        return q.mask(logits.clamp(min=torch.finfo(logits.dtype).min)).log_softmax(-1)
+
+    def _logits(self, q: Tensor) -> tuple[Tensor, Tensor]:
+        """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
+        best = q.detach().amax(-1, keepdim=True)
+        # CUDA multiplies by the inverse, which must be finite.
+        return best, (q - best) / max(self.temperature, torch.finfo(q.dtype).tiny)
+
+
+class Fixed(Choice):
+    """V = the mean of Q under a `given` policy."""
+
+    def __init__(self, given: Tensor) -> None:
+        self.given = given
+
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        return (self.given,)
+
+    def value(self, q: ActionValues) -> Tensor:
+        return (self.policy(q) * q.table).sum(-1)
+
+    def policy(self, q: ActionValues) -> Tensor:
+        return at_step(self.given, q.step)
