@@ -14,7 +14,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-horizon: null        # the environment's own, or the log's longest episode
+horizon: auto        # the environment's own, or the log's longest episode;
+                     # with env=, null is no last step
 discount: null       # the environment's own, or 1
 seed: 0
 points: 8            # how many sizes of the log are measured; each doubles the one before

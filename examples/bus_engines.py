@@ -13,7 +13,7 @@ import torch
 
 import orl_torch as orl
 
-BINS, HORIZON, DISCOUNT = 90, 1000, 0.9999
+BINS, DISCOUNT = 90, 0.9999
 DECISIONS = ("keep", "replace")
 COLUMNS = {"episode": "bus", "step": "month", "state": "mileage_bin", "action": "decision"}
 
@@ -37,9 +37,9 @@ def choice_likelihood(costs, kernel, log):
     replacement, running = costs
     keep = -0.001 * running * torch.arange(BINS)
     rewards = torch.stack([keep, -replacement.expand(BINS)], dim=-1)
-    choices = orl.plan(orl.MDP(kernel, rewards, HORIZON, discount=DISCOUNT), temperature=1.0)
+    choices = orl.plan(orl.MDP(kernel, rewards, None, discount=DISCOUNT), temperature=1.0)
     decision = log.action.roll(-1).masked_fill(log.truncated, 0)
-    return choices.policy[0, log.next_state, decision].log().sum()
+    return choices.log_policy[0, log.next_state, decision].sum()
 
 
 def estimate(log):

@@ -1,6 +1,6 @@
 """Model-based offline reinforcement learning on finite-horizon MDPs."""
 
-from orl_torch import envs, theory
+from orl_torch import envs, risk, theory
 from orl_torch.checks import InputError
 from orl_torch.data import (
     Log,
@@ -17,6 +17,7 @@ from orl_torch.data import (
 )
 from orl_torch.kernels import (
     DenseKernel,
+    FunctionKernel,
     Kernel,
     LowRankKernel,
     ScaledKernel,
@@ -67,8 +68,11 @@ from orl_torch.offline import (
 )
 from orl_torch.planning import (
     InfeasibleError,
+    NeverEndsError,
     Solution,
+    average_reward,
     backend,
+    backup,
     constrained_plan,
     evaluate,
     occupancy,
@@ -85,6 +89,7 @@ __all__ = [
     "DenseKernel",
     "Estimate",
     "Estimator",
+    "FunctionKernel",
     "InfeasibleError",
     "InputError",
     "Kernel",
@@ -93,6 +98,7 @@ __all__ = [
     "Log",
     "LowRankKernel",
     "Multiplicative",
+    "NeverEndsError",
     "ObservationModel",
     "Policy",
     "ScaledKernel",
@@ -103,7 +109,9 @@ __all__ = [
     "TransitionModel",
     "ValueAware",
     "anchor_weights",
+    "average_reward",
     "backend",
+    "backup",
     "compare",
     "constrained_gap",
     "constrained_plan",
@@ -131,6 +139,7 @@ __all__ = [
     "read_policy",
     "read_rewards",
     "reward_free_gap",
+    "risk",
     "sample",
     "sample_counts",
     "sample_pairs",

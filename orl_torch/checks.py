@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orl_torch.tracing import unwrapped
+from orl_torch.tracing import traced, unwrapped
 
 MAX_NUMBERS = 2**28
 """The largest array that is built from a size setting or a file: 2 GiB of float64."""
@@ -143,10 +143,7 @@ def check_count(name: str, value: Any, lowest: int = 1) -> int:
 def check_horizon(value: Any) -> int:
     """`value` as a number of steps that a plan can be made for."""
     if value is None:
-        raise InputError(
-            "horizon is missing: every MDP here is finite. For a discounted problem without end, "
-            "pass one at which discount ** horizon is negligible"
-        )
+        raise InputError("this needs a horizon: give a number of steps")
     if (horizon := check_count("horizon", value)) > MAX_HORIZON:
         raise InputError(f"a horizon of {horizon:,} is past the limit of {MAX_HORIZON:,} steps")
     return horizon
@@ -159,9 +156,28 @@ def check_range(name: str, value: Any, low: float, high: float = math.inf) -> fl
             raise InputError(f"there is no gradient in the {name}: pass it as float({name})")
         value = value.item()
     if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
-        bounds = f" from {low:g}" * math.isfinite(low) + f" up to {high:g}" * math.isfinite(high)
-        raise InputError(f"{name} must be a finite number{bounds}, not {value!r}")
+        raise InputError(f"{name} must be a finite number{_bounds(low, high)}, not {value!r}")
     return float(value)
+
+
+def check_setting(name: str, value: Any, low: float, high: float = math.inf) -> float | Tensor:
+    """`check_range` for a number, or for an array of them.
+
+    An array stays a tensor, unless it is one number that no gradient can reach.
+    """
+    if not isinstance(value, Tensor | np.ndarray | list | tuple):
+        return check_range(name, value, low, high)
+    values = as_floats(name, value)
+    if values.ndim == 0 and not (values.requires_grad or traced()):
+        return check_range(name, values.item(), low, high)
+    inside = values.isfinite() & (values >= low) & (values <= high)
+    refuse(~inside, name, f"is not a finite number{_bounds(low, high)}", values)
+    return values
+
+
+def _bounds(low: float, high: float) -> str:
+    lower = f" from {low:g}" if math.isfinite(low) else ""
+    return f"{lower} up to {high:g}" if math.isfinite(high) else lower
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

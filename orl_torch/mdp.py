@@ -1,4 +1,4 @@
-"""The finite-horizon MDP record, checked on construction."""
+"""The MDP record, checked on construction."""
 
 import copy
 from typing import Any
@@ -16,13 +16,12 @@ from orl_torch.checks import (
     by_number,
     check_entries,
     check_horizon,
-    check_range,
     check_sums,
     refuse,
     sum_tolerance,
 )
 from orl_torch.kernels import DenseKernel, Kernel, as_kernel
-from orl_torch.kernels.axes import at_step
+from orl_torch.kernels.axes import at_step, with_axes
 from orl_torch.kernels.changes import Originals, Version, versions
 from orl_torch.kernels.convert import expected, without_rows
 from orl_torch.mdp_inputs import Inputs, check_policy, promote
@@ -37,9 +36,11 @@ class MDP:
         transitions: a `Kernel`, a dense [S, A, S] or [..., T, S, A, S], a sparse [S*A, S],
             or a list with one sparse [S, S] for each action.
             An array's allowed, non-terminal rows sum to one; a `Kernel` may lose mass.
-        rewards: [S, A] or [..., T, S, A]; None if `transition_rewards` is given. Minus
-            infinity marks an action that is not allowed.
+        rewards: [S, A] or [..., T, S, A]; by state alone, [S] or [..., T, S, 1]; None if
+            `transition_rewards` is given. Minus infinity marks an action that is not allowed.
+        horizon: H, or None for no last step. Then T is 1.
         initial: start distribution [..., S]; uniform if omitted.
+        discount: a number from 0 to 1, or a tensor [...] of them.
         allowed: bool [S, A] or [..., T, S, A]; every action if omitted.
         terminal: bool [S]. Entering such a state ends the episode.
         transition_rewards: r(s, a, s') in the kernel's shape or [S, A, S], on top of `rewards`.
@@ -57,30 +58,31 @@ class MDP:
         rewards: Any,
         horizon: int | None = None,
         initial: Any = None,
-        discount: float = 1.0,
+        discount: Any = 1.0,
         allowed: Any = None,
         terminal: Any = None,
         transition_rewards: Any = None,
         per_step: bool = False,
         terminal_values: Any = None,
     ) -> None:
-        self.horizon = check_horizon(horizon)
-        self.discount = check_range("discount", discount, 0, 1)
+        self.horizon = None if horizon is None else check_horizon(horizon)
         kernel = as_kernel(transitions)
         table = None if rewards is None else as_tensor("rewards", rewards)
         self.kernel = promote(kernel, table)
         self._inputs.check_steps("transitions", kernel.shape[:-3], per_step)
+        self.discount = self._inputs.discount(discount)
         self.terminal = self._inputs.terminal(terminal)
         self.allowed, self.has_mask = self._allowed(allowed), allowed is not None
         self.initial = self._inputs.initial(initial)
         self._originals = Originals()
         self._set_rewards(rewards, transition_rewards, per_step, terminal_values)
-        clean = without_rows(kernel, self._unused(kernel.shape[:-1], kernel.device))
+        clean = without_rows(kernel, self.unused(kernel.shape[:-1], kernel.device))
         if clean is not kernel:
             self.kernel = promote(clean, table)
         self._check_kernel(clean, may_lose_mass=isinstance(transitions, Kernel))
         self._watch("transitions", transitions, self.kernel)
         self._watch("allowed", allowed, self.allowed)
+        self._watch_discount(discount)
         self._watch("initial", initial, self.initial)
         self.kernel.prepare()
 
@@ -98,10 +100,26 @@ class MDP:
             total = total + self._on_transitions(self.transition_rewards)
         if self.terminal_values is None:
             return total
-        values = self.discount * self.terminal_values.unsqueeze(-2)
+        values = with_axes(self.discount, 2) * self.terminal_values.unsqueeze(-2)
+        total = total + self.kernel.expect(values * self.terminal)
+        if self.horizon is None:
+            return total
         last = torch.arange(self.horizon, device=self.device).view(-1, 1, 1) == self.horizon - 1
-        at_horizon = last * self.kernel.expect(values * ~self.terminal)
-        return total + self.kernel.expect(values * self.terminal) + at_horizon
+        return total + last * self.kernel.expect(values * ~self.terminal)
+
+    @property
+    def finite_horizon(self) -> int:
+        """H, for whatever has no meaning without a last step."""
+        if self.horizon is None:
+            raise InputError("this needs an MDP with a horizon, and this one has no last step")
+        return self.horizon
+
+    @property
+    def scalar_discount(self) -> float:
+        """The discount, for whatever takes neither a batch of them nor a gradient."""
+        if isinstance(self.discount, Tensor):
+            raise InputError("this needs an MDP whose discount is one number, without a gradient")
+        return self.discount
 
     @property
     def states(self) -> int:
@@ -137,6 +155,7 @@ class MDP:
             terminal_values=() if self.terminal_values is None else self.terminal_values.shape[:-1],
             allowed=self.allowed.shape[:-3],
             initial=self.initial.shape[:-1],
+            discount=self.discount.shape if isinstance(self.discount, Tensor) else (),
         )
 
     def settled(self) -> "MDP":
@@ -157,10 +176,20 @@ class MDP:
         other._set_rewards(rewards, None, per_step)
         return other
 
-    def with_discount(self, discount: float) -> "MDP":
-        """The same MDP with another discount."""
+    def with_discount(self, discount: Any) -> "MDP":
+        """The same MDP with another discount: a number, or a tensor [...]."""
         other = copy.copy(self)
-        other.discount = check_range("discount", discount, 0, 1)
+        other.discount = self._inputs.discount(discount)
+        other._watch_discount(discount)
+        return other
+
+    def with_horizon(self, horizon: int | None) -> "MDP":
+        """The same MDP with another horizon, or None. Nothing in it may vary by step."""
+        other = copy.copy(self)
+        other.horizon = None if horizon is None else check_horizon(horizon)
+        other._inputs.check_steps("transitions", self.kernel.shape[:-3], per_step=True)
+        other._inputs.check_pairs("rewards", self.pair_rewards)
+        other._inputs.check_pairs("allowed", self.allowed)
         return other
 
     @eager
@@ -229,19 +258,18 @@ class MDP:
             raise InputError("rewards is None, so transition_rewards must be given")
         if rewards is None:
             rewards = torch.zeros(self.states, self.actions)
-        self.pair_rewards = as_tensor("rewards", by_number("rewards", rewards)).to(
-            self.device, self.dtype
-        )
-        self._inputs.check_pairs("rewards", self.pair_rewards, per_step)
+        held = as_tensor("rewards", by_number("rewards", rewards)).to(self.device, self.dtype)
+        self.pair_rewards = self._inputs.rewards(held, per_step)
         self.terminal_values = None if at_end is None else self._inputs.terminal_values(at_end)
         self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
         if not all_valid(self.pair_rewards, signed=True):
             self._mask_unavailable()
+            held = self.pair_rewards
         self.transition_rewards = (
             None if on_transitions is None else self._transition_rewards(on_transitions)
         )
         self._expected: dict[tuple[Version, ...], Tensor] = {}
-        self._watch("rewards", rewards, self.pair_rewards)
+        self._watch("rewards", rewards, held)
         self._watch("transition_rewards", on_transitions, self.transition_rewards)
         self._watch("terminal_values", at_end, self.terminal_values)
 
@@ -249,11 +277,11 @@ class MDP:
         """Minus infinity masks its action, and a masked pair's reward may be NaN."""
         if any_true(unavailable := self.pair_rewards == -torch.inf):
             self.allowed, self.has_mask = self._allowed(self.allowed & ~unavailable), True
-        ignored = self._unused(unavailable.shape, self.device) & ~self.pair_rewards.isfinite()
+        ignored = self.unused(unavailable.shape, self.device) & ~self.pair_rewards.isfinite()
         self.pair_rewards = self.pair_rewards.masked_fill(ignored, 0)
         check_entries("rewards", self.pair_rewards, signed=True)
 
-    def _unused(self, shape: torch.Size, device: torch.device) -> Tensor:
+    def unused(self, shape: torch.Size, device: torch.device) -> Tensor:
         """The pairs of a table of this `shape` that are live at none of its steps."""
         if self.device.type == "meta" or not (self.has_mask or any_true(self.terminal)):
             return torch.zeros((), dtype=torch.bool)
@@ -275,9 +303,16 @@ class MDP:
         sources, kept = (x.tensors if isinstance(x, Kernel) else [x] for x in (given, held))
         self._originals = self._originals.including(name, sources, kept)
 
+    def _watch_discount(self, given: Any) -> None:
+        if isinstance(self.discount, Tensor):
+            self.batch_shape  # noqa: B018 - refuses batch axes that do not broadcast
+            self._watch("discount", given, self.discount)
+        else:
+            self._watch("discount", None, None)
+
     def _transition_rewards(self, given: Any) -> Kernel:
         table = self._inputs.transition_rewards(given)
-        table = without_rows(table, self._unused(table.shape[:-1], self.device))
+        table = without_rows(table, self.unused(table.shape[:-1], self.device))
         table.check("transition_rewards", signed=True)
         return table
 

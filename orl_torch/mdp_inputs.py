@@ -13,6 +13,7 @@ from orl_torch.checks import (
     as_floats,
     by_number,
     check_entries,
+    check_setting,
     check_sums,
     refuse,
     sum_tolerance,
@@ -25,13 +26,18 @@ class Inputs(NamedTuple):
     """Reads the arguments that go with this `kernel` and `horizon`. See `MDP` for their shapes."""
 
     kernel: Kernel
-    horizon: int
+    horizon: int | None
 
     def check_steps(self, name: str, lead: Sequence[int], per_step: bool) -> None:
         if len(lead) == 1 and not per_step:
             raise InputError(
                 f"{name} has one leading axis, which could hold steps or tasks: pass per_step=True "
                 f"for steps, or add an axis of size 1 after it for a batch ({name}[:, None])"
+            )
+        if lead and lead[-1] != 1 and self.horizon is None:
+            raise InputError(
+                f"{name} has {lead[-1]} steps, but without a horizon nothing can vary by step: "
+                f"for a batch, add an axis of size 1 after it ({name}[:, None])"
             )
         if lead and lead[-1] not in (1, self.horizon):
             raise InputError(f"{name} has {lead[-1]} steps, not 1 or the horizon, {self.horizon}")
@@ -43,6 +49,22 @@ class Inputs(NamedTuple):
                 f"{name} must be [{pairs}] or [..., T, {pairs}], not {list(table.shape)}"
             )
         self.check_steps(name, table.shape[:-2], per_step)
+
+    def rewards(self, given: Tensor, per_step: bool) -> Tensor:
+        """Those by state alone, [S] or [..., T, S, 1], become a view with every action."""
+        states, actions = self.kernel.shape[-3:-1]
+        if given.shape == (states,):
+            given = given.unsqueeze(-1)
+        if given.shape[-2:] == (states, 1) and actions > 1:
+            given = given.expand(*given.shape[:-1], actions)
+        self.check_pairs("rewards", given, per_step)
+        return given
+
+    def discount(self, given: Any) -> float | Tensor:
+        discount = check_setting("discount", given, 0, 1)
+        if isinstance(discount, Tensor):
+            return discount.to(self.kernel.device, self.kernel.dtype)
+        return discount
 
     def terminal(self, terminal: Any) -> Tensor:
         states, device = self.kernel.states, self.kernel.device

@@ -13,7 +13,7 @@ from orl_torch.offline.estimators import ESTIMATORS
 
 from worlds import WORLDS
 
-LEARNERS = "cautious", "plugin", "lcb", "spibb", "cloning"
+LEARNERS = "cautious", "plugin", "lcb", "robust", "spibb", "cloning"
 
 
 def row(*cells):

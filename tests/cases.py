@@ -90,3 +90,45 @@ def true_and_fitted(seed, **sizes):
         per_step=True,
     )
     return true, fitted
+
+
+def endless(seed, kind, discount=0.9, states=5, actions=3):
+    """Without a horizon, with any mix of a mask, terminal states and lost mass."""
+    rng = np.random.default_rng(seed)
+    return orl.MDP(
+        any_kernel(kind, rng, states, actions, rng.choice([1, 1, 0.8])),
+        rng.random((states, actions)) - rng.choice([0, 0.5, 1]),
+        None,
+        initial=simplex(rng, states),
+        discount=discount,
+        allowed=mask(rng, states, actions) if rng.random() < 0.5 else None,
+        terminal=np.arange(states) == 0 if rng.random() < 0.3 else None,
+    )
+
+
+class Shifted(orl.Kernel):
+    """A user's kernel: each action moves around a ring, by a random number of places."""
+
+    def __init__(self, chances):
+        self.chances = chances  # [S, A, places]
+        self.shape = (*chances.shape[:2], len(chances))
+
+    def expect(self, values):
+        places = range(self.chances.shape[-1])
+        reached = torch.stack([values.roll(-place, -1) for place in places], -1)
+        return (self.chances * reached.unsqueeze(-2)).sum(-1)
+
+
+EVERY_KIND = (*KINDS, "function", "own")
+
+
+def any_kernel(kind, rng, states, actions, mass=1.0):
+    """A stationary kernel of any of `EVERY_KIND`."""
+    chances = mass * simplex(rng, states, actions, 3)
+    if kind == "own":
+        return Shifted(chances)
+    if kind == "function":
+        targets = torch.from_numpy(rng.integers(states, size=chances.shape))
+        step = lambda s, a, e: (targets[s, a, e], chances[s, a, e])  # noqa: E731
+        return orl.FunctionKernel(step, states, actions, 3)
+    return kernel(kind, rng, (), states, actions, mass)[0]

@@ -12,5 +12,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      learner: cautious,plugin,lcb,spibb,cloning
+      learner: cautious,plugin,lcb,robust,spibb,cloning
       seed: range(5)

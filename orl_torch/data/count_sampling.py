@@ -19,14 +19,14 @@ def sample_counts(mdp: MDP, policy: Any, episodes: int, repeats: int = 1, seed: 
     policy, episodes = mdp.as_policy(policy), check_count("episodes", episodes)
     if mdp.batch_shape or policy.ndim > 3:
         raise InputError("sampling needs one MDP and one policy, without batch axes")
-    sizes = {"steps": mdp.horizon, "states": mdp.states, "actions": mdp.actions}
+    sizes = {"steps": mdp.finite_horizon, "states": mdp.states, "actions": mdp.actions}
     check_size(
         "the counts", repeats=check_count("repeats", repeats), **sizes, outcomes=mdp.states + 1
     )
     generator = torch.Generator(mdp.device).manual_seed(check_count("seed", seed, 0))
     present = multinomial(mdp.initial.new_full((repeats, 1), episodes), mdp.initial, generator)
     counts = []
-    for step in range(mdp.horizon):
+    for step in range(mdp.finite_horizon):
         taken = multinomial(present * ~mdp.terminal, at_step(policy, step), generator)
         rows = mdp.kernel.at(step).to_dense()
         lost = 1 - rows.sum(-1, keepdim=True)

@@ -1,5 +1,7 @@
 """Seeded logs drawn from a known MDP, on its device."""
 
+import itertools
+import math
 from typing import Any
 
 import torch
@@ -18,33 +20,37 @@ from orl_torch.data.relabelling import NO_STATE
 from orl_torch.kernels.axes import at_step
 from orl_torch.kernels.categorical import DenseCategorical
 from orl_torch.mdp import MDP
+from orl_torch.planning import occupancy
 
 
 @torch.no_grad()
 def sample(mdp: MDP, policy: Any, episodes: int, seed: int = 0) -> Log:
     """Run `policy`, [S, A] or [T, S, A], for `episodes` episodes, with realised rewards.
 
-    An episode stops when it terminates; one that reaches the horizon is marked truncated.
+    An episode stops when it terminates; one that reaches the horizon is marked truncated. Without
+    a horizon, each step is the last with probability 1 - discount, and is then marked so too.
     """
     policy, episodes = mdp.as_policy(policy), check_count("episodes", episodes)
     if policy.ndim > 3:
         raise InputError(f"sampling needs one policy, not a batch {list(policy.shape[:-3])}")
-    check_size("the log", episodes=episodes, steps=mdp.horizon)
     simulator = _Simulator(mdp, seed)
+    steps = mdp.horizon or math.ceil(occupancy(mdp, policy).sum())  # refuses one that never ends
+    check_size("the log", episodes=episodes, steps=steps)
     episode, state = simulator.start(episodes)
     rows = []
-    for step in range(mdp.horizon):
+    for step in itertools.count():
         if step == 0 or policy.shape[:-2].numel() > 1:
             choose = DenseCategorical(at_step(policy, step))
         action = choose(state, simulator.generator)
-        rows.append({"episode": episode, **simulator.move(step, state, action)})
-        going = ~rows[-1]["terminated"]
+        last = simulator.is_last(step, episode)
+        rows.append({"episode": episode, "last": last, **simulator.move(step, state, action)})
+        going = ~(rows[-1]["terminated"] | last)
         episode, state = episode[going], rows[-1]["next_state"][going]
         if len(episode) == 0:
             break
     order = torch.cat([row["episode"] for row in rows]).argsort(stable=True)
     columns = {name: torch.cat([row.pop(name) for row in rows])[order] for name in list(rows[0])}
-    return simulator.log(columns, last=columns["step"] == mdp.horizon - 1)
+    return simulator.log(columns, last=columns.pop("last"))
 
 
 @torch.no_grad()
@@ -99,6 +105,12 @@ class _Simulator:
             raise InputError("every episode began in a terminal state, so the log has no rows")
         return episode[going], state[going]
 
+    def is_last(self, step: int, episodes: Tensor) -> Tensor:
+        """Whether each of `episodes` is cut off after `step`."""
+        if self.mdp.horizon is not None:
+            return torch.full_like(episodes, step + 1 == self.mdp.horizon, dtype=torch.bool)
+        return self._luck(episodes) >= self.mdp.discount
+
     def move(self, step: int, state: Tensor, action: Tensor) -> dict[str, Tensor]:
         """One log row for each pair. Steps come in order, from 0."""
         mdp, steps = self.mdp, torch.full_like(state, step)
@@ -109,7 +121,7 @@ class _Simulator:
             paid = mdp.transition_rewards.entries(steps, state, action, next_state.clamp(min=0))
             reward = reward + paid.masked_fill(lost, 0)
         if mdp.terminal_values is not None:
-            ends = ~lost & (mdp.terminal[next_state] | (step == mdp.horizon - 1))
+            ends = ~lost & (mdp.terminal[next_state] | (step + 1 == mdp.horizon))
             reward = reward + mdp.discount * mdp.terminal_values[next_state] * ends
         return {
             "step": steps,
@@ -125,14 +137,16 @@ class _Simulator:
         states, actions = self.mdp.states, self.mdp.actions
         return Log(**columns, truncated=truncated, state_labels=states, action_labels=actions)
 
+    def _luck(self, like: Tensor) -> Tensor:
+        return torch.rand(
+            like.shape, generator=self.generator, dtype=torch.float64, device=like.device
+        )
+
     def _next_states(self, step: int, rows: Tensor) -> Tensor:
         if step < self.mdp.kernel.steps:
             kernel = self.mdp.kernel.at(step)
             self._draw, mass = kernel.sampler(), kernel.mass().flatten()
             self._survival = mass.masked_fill(mass >= 1 - sum_tolerance(mass.dtype), 1)
-        luck = torch.rand(
-            rows.shape, generator=self.generator, dtype=torch.float64, device=rows.device
-        )
-        going, next_state = luck < self._survival[rows], torch.full_like(rows, NO_STATE)
+        going, next_state = self._luck(rows) < self._survival[rows], torch.full_like(rows, NO_STATE)
         next_state[going] = self._draw(rows[going], self.generator)
         return next_state

@@ -8,6 +8,7 @@ from orl_torch.envs.gym_tables import gymnasium_table
 from orl_torch.envs.hard import hard_coverage, hard_per_step, hard_stationary
 from orl_torch.envs.lock import combination_lock
 from orl_torch.envs.npz import from_npz
+from orl_torch.envs.perishable import perishable_inventory
 from orl_torch.envs.random import random_mdp
 from orl_torch.envs.river import riverswim
 from orl_torch.envs.sepsis import icu_sepsis
@@ -32,6 +33,7 @@ __all__ = [
     "icu_sepsis",
     "inventory",
     "logging_policy",
+    "perishable_inventory",
     "random_mdp",
     "riverswim",
     "two_state",

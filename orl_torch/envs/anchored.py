@@ -11,7 +11,7 @@ from orl_torch.mdp import MDP
 
 
 def anchor_mdp(
-    horizon: int = 20,
+    horizon: int | None = 20,
     states: int = 500,
     actions: int = 4,
     anchors: int = 8,

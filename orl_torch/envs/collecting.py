@@ -31,14 +31,14 @@ def collect(
     """
     episodes = check_count("episodes", episodes)
     each = math.ceil(episodes / ROUNDS) if each is None else check_count("a round's episodes", each)
-    policy = even = logging_policy(Environment(mdp)).expand(mdp.horizon, -1, -1)
-    options: dict[str, Any] = {"discount": mdp.discount, "per_step": per_step}
+    policy = even = logging_policy(Environment(mdp)).expand(mdp.finite_horizon, -1, -1)
+    options: dict[str, Any] = {"discount": mdp.scalar_discount, "per_step": per_step}
     log, visits = None, torch.zeros_like(even)
     seeds = torch.Generator().manual_seed(check_count("seed", seed, 0))
     for done in range(0, episodes, each):
         count, own = min(each, episodes - done), int(torch.randint(2**62, (), generator=seeds))
         if log is not None:
-            policy = design(log, mdp.horizon, count, tasks, mdp.allowed, seed=own, **options)
+            policy = design(log, mdp.finite_horizon, count, tasks, mdp.allowed, seed=own, **options)
         new = sample(mdp, policy, count, own)
         new.propensity = policy[new.step, new.state, new.action].double()
         log = new if log is None else Log.concat([log, new])

@@ -11,7 +11,9 @@ MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 """Up, right, down and left, as changes of row and column."""
 
 
-def gridworld(horizon: int = 20, height: int = 4, width: int = 4, slip: float = 0.2) -> Environment:
+def gridworld(
+    horizon: int | None = 20, height: int = 4, width: int = 4, slip: float = 0.2
+) -> Environment:
     """From the top left cell to the bottom right one, which pays 1 and ends the episode.
 
     State `row * width + column`. With probability `slip` a move goes in a uniformly random

@@ -10,7 +10,7 @@ from orl_torch.kernels import SparseKernel
 from orl_torch.mdp import MDP
 
 
-def gymnasium_table(name: str, horizon: int = 100, **options: Any) -> Environment:
+def gymnasium_table(name: str, horizon: int | None = 100, **options: Any) -> Environment:
     """The environment `gymnasium.make(name, **options)`, with one more state as the sink.
 
     Gymnasium ends episodes on transitions, so those lead to the sink. Where a next state is

@@ -9,7 +9,7 @@ from orl_torch.mdp import MDP
 
 
 def combination_lock(
-    horizon: int = 30, states: int = 12, actions: int = 3, slip: float = 0.05, seed: int = 0
+    horizon: int | None = 30, states: int = 12, actions: int = 3, slip: float = 0.05, seed: int = 0
 ) -> Environment:
     """A chain that starts in state 0, where one secret action a state leads on.
 

@@ -27,15 +27,14 @@ EXTRAS = ("behavior", "features")
 def from_npz(path: str | Path, horizon: int | None = None) -> Environment:
     """An archive whose keys are the arguments of `MDP`, and optionally `behavior` and `features`.
 
-    `horizon` overrules the archive's.
+    `horizon` overrules the archive's. With neither, the MDP has no last step.
     """
     try:
         stored = _read(Path(path).expanduser())
         extras = {key: as_floats(key, stored.pop(key)) for key in EXTRAS if key in stored}
         stored = {"rewards": None} | stored | ({} if horizon is None else {"horizon": horizon})
-        for key in ("transitions", "horizon"):
-            if key not in stored:
-                raise InputError(f"{key} is missing")
+        if "transitions" not in stored:
+            raise InputError("transitions is missing")
         return Environment(MDP(**stored), extras.get("behavior"), extras.get("features"))
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

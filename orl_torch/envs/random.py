@@ -10,7 +10,7 @@ from orl_torch.mdp import MDP
 
 
 def random_mdp(
-    horizon: int = 20,
+    horizon: int | None = 20,
     states: int = 20,
     actions: int = 4,
     successors: int | None = None,

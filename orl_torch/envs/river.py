@@ -10,7 +10,7 @@ from orl_torch.mdp import MDP
 LEFT, RIGHT = 0, 1
 
 
-def riverswim(horizon: int = 20, states: int = 6) -> Environment:
+def riverswim(horizon: int | None = 20, states: int = 6) -> Environment:
     """A chain that starts at its left end, where swimming left pays 0.005.
 
     Swimming left always works. Swimming right moves right, stays and drifts left with

@@ -11,7 +11,7 @@ ENDINGS = (713, 714, 715)
 """Death, survival and the sink that follows both."""
 
 
-def icu_sepsis(horizon: int = 50) -> Environment:
+def icu_sepsis(horizon: int | None = 50) -> Environment:
     """716 patient states and 25 treatments; survival pays 1. The clinicians log the data."""
     with np.load(require("icu_sepsis", "icu-sepsis") / "envs/assets/dynamics.npz") as data:
         kernel, pay = (

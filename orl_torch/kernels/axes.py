@@ -14,6 +14,11 @@ def at_step(tensor: Tensor, step: int | None, trailing: int = 2) -> Tensor:
     return tensor.narrow(axis, step, 1)
 
 
+def with_axes(setting: float | Tensor, axes: int) -> float | Tensor:
+    """A number as it is, or a batch of them [...] with `axes` more of size one."""
+    return setting[(..., *(None,) * axes)] if isinstance(setting, Tensor) else setting
+
+
 def as_tasks(table: Tensor) -> Tensor:
     """[S, A] or [..., T, S, A] as [tasks, T, S, A]."""
     return table.flatten(0, -4) if table.ndim > 3 else table.reshape(1, -1, *table.shape[-2:])

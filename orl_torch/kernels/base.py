@@ -9,10 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from orl_torch.kernels.axes import common_lead
+from orl_torch.checks import InputError, check_entries, check_size
+from orl_torch.kernels.axes import align, at_step, common_lead
+from orl_torch.kernels.categorical import DenseCategorical
 
 Sampler = Callable[[Tensor, torch.Generator], Tensor]
 """Maps rows [N], each `state * A + action`, to next states [N]."""
+
+_CHECKED_ENTRIES = 2**20
 
 
 class Kernel(ABC):
@@ -21,57 +25,90 @@ class Kernel(ABC):
     A row may sum to less than one: that share of episodes ends. In every product the leading
     axes [..., T] broadcast against those of the argument, so one call can serve all steps.
 
-    A subclass that replaces `expect` does not inherit its parent's `push` and `pullback`, which
-    belong to another product. Unless it has its own, autograd finds them from `expect`.
+    A kernel of your own sets `shape` and gives `expect`. Every other method follows from that one,
+    and can be replaced by a faster one. A subclass that replaces `expect` does not inherit the
+    methods that its parent wrote for another product.
     """
 
     shape: torch.Size
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if _is_outdated(cls, "push"):
-            cls.push = _transpose_of(cls.expect)  # type: ignore[method-assign, assignment]
+        for name, derive in _DERIVED.items():
+            if _is_outdated(cls, name):
+                setattr(cls, name, derive(cls.expect))
+        for name in ("entries", "sampler", "mass"):
+            if _is_outdated(cls, name):
+                setattr(cls, name, getattr(Kernel, name))
 
-    @property
-    @abstractmethod
-    def tensors(self) -> tuple[Tensor, ...]:
-        """The floating-point tensors that define the kernel."""
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, torch.Size(value) if name == "shape" else value)
 
     @abstractmethod
     def expect(self, values: Tensor) -> Tensor:
         """P v: values [..., S] to their expectations [..., S, A]."""
 
-    @abstractmethod
     def push(self, visits: Tensor) -> Tensor:
         """d'P: mass on pairs [..., S, A] to mass on next states [..., S]."""
+        return _transpose_of(type(self).expect)(self, visits)
 
-    @abstractmethod
     def pullback(self, visits: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-        """The gradient of `(visits * expect(values)).sum()` in each of `tensors`."""
+        """The gradient of `(visits * expect(values)).sum()` in each of `tensors`.
 
-    @abstractmethod
-    def entries(self, *index: Tensor) -> Tensor:
-        """`to_dense()[index]`. Indices align from the right, and axes of size one broadcast."""
+        Without one, autograd differentiates `expect` at every step.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no pullback")
 
-    @abstractmethod
     def to_dense(self) -> Tensor:
         """The full table, of size `shape`."""
+        return _table_of(type(self).expect)(self)
 
-    @abstractmethod
+    def entries(self, *index: Tensor) -> Tensor:
+        """`to_dense()[index]`. Indices align from the right, and axes of size one broadcast."""
+        return self.to_dense()[align(index, self.shape)]
+
     def at(self, step: int) -> "Kernel":
         """The kernel of one step. Its axis T, if it has one, has size one."""
+        return self if self.steps == 1 else _OneStep(self, step)
 
-    @abstractmethod
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The floating-point tensors that define the kernel: by default, among its attributes."""
+        parts = (x.tensors if isinstance(x, Kernel) else (x,) for x in vars(self).values())
+        return tuple(x for part in parts for x in part if _is_floats(x))
+
     def map(self, convert: Callable[[Tensor], Tensor]) -> "Kernel":
         """The same kind of kernel with `convert` applied to each of `tensors`."""
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Kernel):
+                setattr(other, name, value.map(convert))
+            elif _is_floats(value):
+                setattr(other, name, convert(value))
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor) and not value.is_floating_point():
+                setattr(other, name, value.to(other.device))
+        return other
 
-    @abstractmethod
     def sampler(self) -> Sampler:
         """Draws from a single stationary kernel, given that the episode goes on."""
+        return DenseCategorical(self.to_dense())
 
-    @abstractmethod
     def check(self, name: str, signed: bool = False) -> None:
-        """Refuse entries that are not finite or, unless `signed`, negative."""
+        """Refuse entries that are not finite or, unless `signed`, negative.
+
+        By default a large kernel is judged by its row sums alone.
+        """
+        shape = self.mass().shape
+        if shape != self.shape[:-1]:
+            raise InputError(
+                f"{name}.expect must take [{self.states}] to {list(self.shape[:-1])}, "
+                f"not to {list(shape)}"
+            )
+        small = self.shape.numel() <= _CHECKED_ENTRIES
+        entries = self.to_dense() if small else self.mass()
+        rounding = torch.finfo(self.dtype).eps * self.states  # as of a product by FFT
+        check_entries(name, entries.masked_fill(entries.abs() <= rounding, 0), signed)
 
     @property
     def states(self) -> int:
@@ -90,25 +127,28 @@ class Kernel(ABC):
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its `tensors`."""
-        return self.tensors[0].dtype
+        """That of its `tensors`; float64 if it has none."""
+        tensors = self.tensors
+        return tensors[0].dtype if tensors else torch.float64
 
     @property
     def device(self) -> torch.device:
-        """Where its `tensors` are."""
-        return self.tensors[0].device
+        """Where its `tensors` are; the CPU if it has none."""
+        tensors = self.tensors
+        return tensors[0].device if tensors else torch.device("cpu")
 
     @property
     def has_pullback(self) -> bool:
         """Whether `pullback` is that of this kernel's own `expect`."""
-        return not _is_outdated(type(self), "pullback")
+        kind = type(self)
+        return kind.pullback is not Kernel.pullback and not _is_outdated(kind, "pullback")
 
     def prepare(self) -> None:  # noqa: B027 - most kernels have nothing to do
         """Lay the entries out for products now, instead of in the first one."""
 
     def mass(self) -> Tensor:
         """Row sums, of size `shape[:-1]`."""
-        return self.expect(self.tensors[0].new_ones(self.states))
+        return self.expect(torch.ones(self.states, dtype=self.dtype, device=self.device))
 
     def to(
         self,
@@ -151,3 +191,36 @@ def _transpose_of(expect: Callable[[Kernel, Tensor], Tensor]) -> Callable[[Kerne
         return pushed
 
     return push
+
+
+def _table_of(expect: Callable[[Kernel, Tensor], Tensor]) -> Callable[[Kernel], Tensor]:
+    def to_dense(self: Kernel) -> Tensor:
+        states = self.states
+        check_size(
+            f"the table of a {type(self).__name__}", rows=self.shape[:-1].numel(), states=states
+        )
+        units = torch.eye(states, dtype=self.dtype, device=self.device)
+        columns = expect(self, units.view(states, *(1 for _ in self.shape[:-3]), states))
+        return columns.movedim(0, -1)
+
+    return to_dense
+
+
+_DERIVED = {"push": _transpose_of, "to_dense": _table_of}
+"""Each is bound to one class's `expect`, so that a subclass of that can call it by `super`."""
+
+
+def _is_floats(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+class _OneStep(Kernel):
+    """One step of a kernel that knows only its product for all steps."""
+
+    def __init__(self, whole: Kernel, step: int) -> None:
+        self.whole = whole
+        self.step = step
+        self.shape = torch.Size([*whole.shape[:-4], 1, *whole.shape[-3:]])
+
+    def expect(self, values: Tensor) -> Tensor:
+        return at_step(self.whole.expect(values), self.step)

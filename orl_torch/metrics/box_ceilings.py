@@ -33,7 +33,9 @@ def _error_bounds(pair: Comparison, policies: PolicyClass) -> Tensor:
         bounds = bounds + _signed_q(pair.true, true_v.flip(0), step).flip(0)
         common = pair.overlap(pair.true.kernel.at(step), pair.fitted.kernel.at(step))
         if common is not None:
-            saved = pair.true.discount * common.expect((fitted_v + true_v - error).clamp(min=0))
+            saved = pair.true.scalar_discount * common.expect(
+                (fitted_v + true_v - error).clamp(min=0)
+            )
             bounds = bounds - saved.masked_fill(either_terminal, 0)
         bounds = bounds + policies.unmatched
         error = policies.largest(bounds, step)

@@ -41,7 +41,7 @@ def sweep_cost(pair: Comparison, batch: int) -> float:
 
 def batch_size(pair: Comparison) -> int:
     """How many policies or rewards to hold at once."""
-    return max(1, BATCH_NUMBERS // (pair.horizon * pair.states * pair.actions))
+    return max(1, BATCH_NUMBERS // ((pair.true.horizon or 1) * pair.states * pair.actions))
 
 
 def chunks(pair: Comparison, tasks: Tensor) -> tuple[Tensor, ...]:

@@ -28,6 +28,7 @@ class Comparison:
         for name, mdp in (("true", true), ("fitted", fitted)):
             if not isinstance(mdp, MDP) or mdp.batch_shape:
                 raise InputError(f"{name} must be one MDP without batch axes")
+        true.scalar_discount, fitted.scalar_discount  # noqa: B018 - refuses a tensor
         for name in ("states", "actions", "horizon", "discount"):
             if (ours := getattr(true, name)) != (theirs := getattr(fitted, name)):
                 raise InputError(f"true and fitted differ in {name}: {ours} and {theirs}")
@@ -35,10 +36,15 @@ class Comparison:
         self.unrestricted = true.to(dtype=torch.float64)
         self.true = self.unrestricted.with_allowed(fitted.allowed)
         self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)
-        self.horizon, self.states, self.actions = true.horizon, true.states, true.actions
+        self.states, self.actions = true.states, true.actions
         self.overlap = lru_cache(maxsize=1)(overlap)  # slow to find, and every ceiling wants it
         self.per_step = max(true.kernel.steps, fitted.kernel.steps) > 1
         self.first = self.allowed(0) if first is None else first
+
+    @property
+    def horizon(self) -> int:
+        """H. The exact metrics do without one, and the brackets need it."""
+        return self.true.finite_horizon
 
     def allowed(self, step: int) -> Tensor:
         """[S, A]."""
@@ -57,8 +63,9 @@ class Comparison:
 
     def error(self, policy: Tensor) -> Tensor:
         """max |Q^_1 - Q_1| over the first pairs, for each policy [...]."""
+        second = 0 if self.true.horizon is None else 1
         fitted, true = (
-            action_values(mdp, evaluate(mdp, policy).v[..., 1:2, :], 0)
+            action_values(mdp, evaluate(mdp, policy).v.narrow(-2, second, 1), 0)
             for mdp in (self.fitted, self.true)
         )
         return ((fitted - true).abs() * self.first).amax((-3, -2, -1))
@@ -111,5 +118,5 @@ class Best:
 
 def action_values(mdp: MDP, later: Tensor, step: int) -> Tensor:
     """Q [..., 1, S, A] from the next values [..., 1, S]: finite, and zero in terminal states."""
-    q = at_step(mdp.rewards, step).add(mdp.kernel.at(step).expect(later), alpha=mdp.discount)
+    q = at_step(mdp.rewards, step).add(mdp.kernel.at(step).expect(later), alpha=mdp.scalar_discount)
     return q.masked_fill(mdp.terminal.unsqueeze(-1), 0)

@@ -102,5 +102,5 @@ def _head_terms(
     settled = (q * options).sum(-1).index_fill(-1, deciding, 0)
     state, action = (torch.arange(n, device=q.device) for n in (pair.states, pair.actions))
     index = (state.new_zeros(()), state[:, None, None], action[:, None], deciding)
-    chance = mdp.kernel.at(0).entries(*index) * ~mdp.terminal[:, None, None] * mdp.discount
+    chance = mdp.kernel.at(0).entries(*index) * ~mdp.terminal[:, None, None] * mdp.scalar_discount
     return action_values(mdp, settled, 0)[:, 0], chance[..., None] * q[:, :, None, deciding]

@@ -75,5 +75,5 @@ def constrained_gap(
     best = constrained_plan(pair.unrestricted, utility, threshold, per_step)
     policy = constrained_plan(pair.fitted, utility, threshold, per_step).policy
     gained = float(evaluate(pair.true.with_rewards(utility, per_step), policy).value)
-    lost = best.value - float(evaluate(pair.true, policy).value)
+    lost = float(best.value) - float(evaluate(pair.true, policy).value)
     return ConstrainedGap(lost, max(0.0, threshold - gained))

@@ -41,7 +41,15 @@ def improve(
     floors = batch.nothing if floor is None else batch.table(floor, 1)
     space = sum(kernel.factors.size for kernel in kernels) + 2 * pair.actions
     work = pair.horizon * sum(step_work(mdp.kernel) for mdp in models)
-    args = *sides, barred, floors, chances, differences, pair.horizon, float(pair.true.discount)
+    args = (
+        *sides,
+        barred,
+        floors,
+        chances,
+        differences,
+        pair.horizon,
+        float(pair.true.scalar_discount),
+    )
     batch.run(_improve, space, work, args, kernels)
     return policy, errors.squeeze(1)
 

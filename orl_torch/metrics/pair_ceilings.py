@@ -62,7 +62,7 @@ def _backwards(pair: Comparison, *mdps: MDP) -> Iterator[tuple[int, bool, list[_
 
 def policy_ceiling(pair: Comparison, policies: PolicyClass, sweeps: int) -> float:
     """A bound on max |Q^_1 - Q_1| over `policies`."""
-    points, discount = pair.states + 1, pair.true.discount
+    points, discount = pair.states + 1, pair.true.scalar_discount
     spreads = [pair.zeros(points, points)] * 2  # of V^, then of V
     errors = [pair.zeros(points)] * 2  # bounds on V^ - V, then on V - V^
     sides = (0, 1), (1, 0)
@@ -125,7 +125,7 @@ def reward_ceiling(pair: Comparison, sweeps: int, rival: float = math.inf) -> fl
     `regret[s, t]` bounds (V* - V^*)(s) + (V^* - V^pi)(t); its diagonal is the suboptimality.
     In a stationary MDP that grows with each step, so once it has passed a `rival` bound we give up.
     """
-    points, discount = pair.states + 1, pair.true.discount
+    points, discount = pair.states + 1, pair.true.scalar_discount
     spread, regret = pair.zeros(points, points), pair.zeros(points, points)
     ones = pair.zeros(pair.states, pair.actions) + 1
     stationary = not pair.per_step and pair.true.allowed.ndim == 2

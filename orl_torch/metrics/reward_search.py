@@ -118,7 +118,7 @@ class RewardSearch:
         fitted, live = self.pair.fitted, self.pair.true.live
         potential = potential.masked_fill(fitted.terminal, 0)
         later = pad(potential[:, 1:], (0, 0, 0, 1)) if self.pair.per_step else potential
-        reward = potential.unsqueeze(-1) - fitted.discount * self.kernel.expect(later)
+        reward = potential.unsqueeze(-1) - fitted.scalar_discount * self.kernel.expect(later)
         return reward.masked_fill(~live.reshape(-1, *live.shape[-2:]).any(0), math.nan)
 
     def _steer(self, potential: Tensor, bonus: Tensor, lift: Tensor, noise: Tensor) -> Tensor:
@@ -137,14 +137,14 @@ class RewardSearch:
         true, inflow = self.pair.true, start.unsqueeze(1)
 
         def visits(policy: Tensor) -> Tensor:
-            return backends.forward(true, policy, inflow, true.discount, self.steps)[1]
+            return backends.forward(true, policy, inflow, true.scalar_discount, self.steps)[1]
 
         return self._pull(visits(best.policy) - visits(chosen))
 
     def _pull(self, weights: Tensor) -> Tensor:
         """The slope in the potential of `weights` . its tying reward."""
         fitted = self.pair.fitted
-        arrivals = fitted.discount * self.kernel.push(weights)
+        arrivals = fitted.scalar_discount * self.kernel.push(weights)
         earlier = pad(arrivals[:, :-1], (0, 0, 1, 0)) if self.pair.per_step else arrivals
         return (weights.sum(-1) - earlier).masked_fill(fitted.terminal, 0)
 

@@ -49,7 +49,7 @@ def _error_bounds(policies: PolicyClass, paths: int) -> tuple[Tensor, float]:
     """
     pair, steps = policies.pair, spectra.by_step(policies.pair)
     unpaid = pair.true.with_rewards(pair.zeros(pair.states, pair.actions))
-    later, remainder, discount = pair.zeros(2, 1, pair.states), 0.0, pair.true.discount
+    later, remainder, discount = pair.zeros(2, 1, pair.states), 0.0, pair.true.scalar_discount
     ball = _Ball(later[0, 0], later[0, 0], 0.0, 0.0)
     for step, (length, total) in reversed(list(enumerate(_occupancies(steps)))):
         error = steps[step].error
@@ -66,7 +66,7 @@ def _error_bounds(policies: PolicyClass, paths: int) -> tuple[Tensor, float]:
 
 def _earlier(policies: PolicyClass, step: int, q: Tensor, own: Spectra, later: _Ball) -> _Ball:
     """The ball at `step`, from Q^ [1, S, A] at the `later` centre; or the box, if it is smaller."""
-    discount, rows = policies.pair.true.discount, own.fitted
+    discount, rows = policies.pair.true.scalar_discount, own.fitted
     uneven = discount * (rows.mean @ later.reach) * (rows.mass - rows.mass.amax(-1).median()).abs()
     scores = torch.cat([q + uneven, policies.reward_slack - q + uneven])
     span = discount * own.contraction * later.span

@@ -44,7 +44,7 @@ def improve(
     errors = batch.empty(1, pair.states, pair.actions)
     launch_teams(
         _improve, batch, tiling, *sides, batch.table(pair.true.allowed, 2), batch.table(floor, 1),
-        batch.table(policy, 2), batch.table(errors, 2), float(pair.true.discount),
+        batch.table(policy, 2), batch.table(errors, 2), float(pair.true.scalar_discount),
     )  # fmt: skip
     return policy, errors.squeeze(1)
 

@@ -134,14 +134,19 @@ class TransitionModel(Resizable, ABC):
 
     def mdp(
         self,
-        horizon: int,
+        horizon: int | None,
         rewards: Any = None,
-        discount: float = 1.0,
+        discount: Any = 1.0,
         allowed: Any = None,
         per_step: bool = False,
     ) -> MDP:
-        """The fitted MDP, with the log's start distribution and, unless given, mean rewards."""
-        counts, horizon = self.counts, check_horizon(horizon)
+        """The fitted MDP, with the log's start distribution and, unless given, mean rewards.
+
+        The arguments are those of `MDP`. A per-step model needs a horizon.
+        """
+        counts = self.counts
+        if horizon is not None or self.per_step:
+            horizon = check_horizon(horizon)
         rewards = self._by_pairs("rewards", rewards)
         allowed = self._by_pairs("allowed", allowed)
         with evaluating(self), without_autocast():

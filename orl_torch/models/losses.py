@@ -25,7 +25,7 @@ class ValueAware:
     not: otherwise a model could win by making all values equal.
     """
 
-    horizon: int
+    horizon: int | None
     rewards: Any = None
     discount: float = 1.0
     weight: float = 1.0
@@ -41,16 +41,13 @@ class ValueAware:
 
     def _penalty(self, model: TransitionModel, batch: Transitions) -> Tensor:
         mdp = model.mdp(self.horizon, self.rewards, self.discount)
-        later = plan(mdp).v[..., 1:, :]
+        later = plan(mdp).v[..., 0 if mdp.horizon is None else 1 :, :]
         predicted = mdp.kernel.expect(later)[..., batch.state, batch.action]
         outcomes = pad(later.detach(), (0, 1))  # an ended episode is worth nothing
         error = (predicted - outcomes[..., batch.outcome]).square()
         if model.per_step:  # a row then speaks for its own step alone
-            error = (
-                error
-                * self.horizon
-                * (batch.step == batch.step.new_tensor(range(self.horizon))[:, None])
-            )
+            steps = torch.arange(mdp.finite_horizon, device=batch.step.device)
+            error = error * len(steps) * (batch.step == steps.unsqueeze(-1))
         scale = _variance(outcomes, model.seen).clamp(min=1e-30)
         return (error.mean(-2) / scale * batch.times).sum(-1).mean()
 

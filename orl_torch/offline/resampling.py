@@ -41,7 +41,7 @@ class Resampler:
     def __init__(self, log: Log, fitted: MDP, per_step: bool, seed: int) -> None:
         self.log, self.fitted, self.rng = log, fitted, np.random.default_rng(seed)
         self.start_rng = np.random.default_rng([seed, 1])
-        self.shape = (fitted.horizon if per_step else 1, fitted.states, fitted.actions)
+        self.shape = (fitted.finite_horizon if per_step else 1, fitted.states, fitted.actions)
         step = log.stage * per_step
         self.rows = step < self.shape[0]
         self.unit = (torch.arange(len(log)) if log.group is None else log.group_index)[self.rows]
@@ -66,12 +66,12 @@ class Resampler:
         fitted, drawn = self.fitted, self._reweighted(task)
         go, end = task.most_paid(self.log, sign) if task.rewards is None else (0.0, 0.0)
         values = self._mean_values(drawn, sign, go, end)
-        ends = self.may_end & (go + fitted.discount * values.max() < end)
+        ends = self.may_end & (go + fitted.scalar_discount * values.max() < end)
         there = (torch.arange(fitted.states) == values.argmax()).double().unsqueeze(0)
         kernel = SumKernel(drawn.kernel, LowRankKernel((drawn.unseen * ~ends)[..., None], there))
         rewards = drawn.rewards + sign * torch.where(ends, drawn.unpaid * end, drawn.unpaid * go)
-        frame = self._starts(there[0]), fitted.discount, fitted.allowed, fitted.terminal
-        return MDP(kernel, rewards, fitted.horizon, *frame, per_step=True)
+        frame = self._starts(there[0]), fitted.scalar_discount, fitted.allowed, fitted.terminal
+        return MDP(kernel, rewards, fitted.finite_horizon, *frame, per_step=True)
 
     def _starts(self, extreme: Tensor) -> Tensor:
         """A start distribution [S], with a random share for the `extreme` state [S]."""
@@ -115,17 +115,21 @@ class Resampler:
         """The most [S] that arriving in a state can be worth, times `sign`, over the steps."""
         fitted = self.fitted
         later = total = torch.zeros(1, fitted.states, dtype=torch.float64)
-        for step in reversed(range(1, fitted.horizon)):
+        for step in reversed(range(1, fitted.finite_horizon)):
             unseen, rewards, unpaid, may_end = (
                 at_step(x, step) for x in (*drawn[1:], self.may_end)
             )
-            going = unpaid * go + fitted.discount * unseen * later.max()
+            going = unpaid * go + fitted.scalar_discount * unseen * later.max()
             extreme = torch.where(may_end, going.maximum(unpaid * end), going)
-            q = sign * rewards + fitted.discount * drawn.kernel.at(step).expect(later) + extreme
+            q = (
+                sign * rewards
+                + fitted.scalar_discount * drawn.kernel.at(step).expect(later)
+                + extreme
+            )
             q = q.masked_fill(~at_step(fitted.allowed, step), -torch.inf)
             later = q.amax(-1).masked_fill(fitted.terminal, 0)
             total = total + later
-        return total[0] / fitted.horizon
+        return total[0] / fitted.finite_horizon
 
     def _group_rows(self) -> Tensor:
         """The size [T, S, A] of a row's group within its pair: so many rows count as one."""

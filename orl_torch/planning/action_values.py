@@ -1,16 +1,12 @@
 """The first half of a backup: Q = r + discount * risk(P, V)."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from orl_torch.kernels.axes import at_step, common_lead
+from orl_torch.kernels.axes import at_step, common_lead, with_axes
 from orl_torch.mdp import MDP
+from orl_torch.planning.risks import Expectation
 from orl_torch.tracing import traced
-
-Outlook = Callable[[Tensor, int | None], Tensor]
-"""risk(P, V) [..., T, S, A], from the `later` values and the `step` of `ActionValues`."""
 
 
 class ActionValues:
@@ -20,7 +16,7 @@ class ActionValues:
     step [..., H, S] and `step=None`.
     """
 
-    def __init__(self, mdp: MDP, risk: Outlook, later: Tensor, step: int | None) -> None:
+    def __init__(self, mdp: MDP, risk: Expectation, later: Tensor, step: int | None) -> None:
         self.mdp = mdp
         self.later = later
         self.step = step
@@ -47,16 +43,18 @@ class ActionValues:
         """The size of each Q's terms, to which its rounding error is proportional."""
         later, rewards = self.later, self._rewards
         if later.is_cpu and not traced() and later.min() >= 0 and rewards.min() >= 0:
-            return self.table.clamp(min=0)
-        return self._backed_up(rewards.abs(), later.abs())
+            return self.table.abs()
+        return self._backed_up(rewards.abs(), later.abs()).abs()
 
     def at(self, step: int) -> "ActionValues":
         """One of all the steps."""
         return ActionValues(self.mdp, self._risk, self.later.narrow(-2, step, 1), step)
 
     def _backed_up(self, rewards: Tensor, later: Tensor) -> Tensor:
-        future = self._risk(later, self.step)
+        future = self._risk(self.mdp, later, self.step)
         discount = self.mdp.discount
+        if isinstance(discount, Tensor):
+            return rewards + with_axes(discount, 3) * future
         fits = future.shape == common_lead(future.shape, rewards.shape)
         if torch.is_grad_enabled() or traced() or not fits:
             return torch.add(rewards, future, alpha=discount)

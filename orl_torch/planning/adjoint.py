@@ -7,7 +7,7 @@ is one forward sweep, giving visits d, and then
 
 with the last as a single product. The adjoints use differentiable operations only, so higher
 derivatives are right too. `torch.func` differentiates the reference sweeps themselves, and so does
-autograd where a subclass has changed the equations.
+autograd for any other equation: with a risk, a user's function or kernel, or a tensor as a setting.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,18 +36,14 @@ def values(backup: Backup) -> tuple[Tensor, Tensor]:
     """
     if traced():
         v = backward_sweep(backup)
-    elif not (torch.is_grad_enabled() and any(map(_needs_gradient, _inputs(backup)))):
-        (v,) = in_pieces(_constant, backup, backup.numbers // backup.mdp.horizon)
-    elif backup.is_standard and backup.mdp.kernel.has_pullback:
+    elif not (backup.is_standard and backup.mdp.kernel.has_pullback):
+        v = backward_sweep(backup) if backup.needs_gradient else backends.backward(backup)[0]
+    elif backup.needs_gradient:
         v, first = in_pieces(_differentiable, backup, backup.numbers)
         return v, first.squeeze(-2)
     else:
-        v = backward_sweep(backup)
+        (v,) = in_pieces(_constant, backup, backup.numbers // backup.mdp.finite_horizon)
     return v, v.select(-2, 0)
-
-
-def _needs_gradient(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.requires_grad
 
 
 def _inputs(backup: Backup) -> tuple[Tensor | None, ...]:
@@ -67,7 +63,7 @@ def _differentiable(backup: Backup) -> Sequence[Tensor]:
 def visits(mdp: MDP, policy: Tensor) -> Tensor:
     """The undiscounted occupancy, differentiable in the start, the policy and the kernel."""
     if traced() or not mdp.kernel.has_pullback:
-        return _follow(mdp, policy, mdp.initial.unsqueeze(-2), 1.0, mdp.horizon)[1]
+        return _follow(mdp, policy, mdp.initial.unsqueeze(-2), 1.0, mdp.finite_horizon)[1]
     result: Tensor = _Visits.apply(mdp, mdp.initial, policy, *mdp.kernel.tensors)  # type: ignore[no-untyped-call]
     return result
 
@@ -103,14 +99,14 @@ class _Values(torch.autograd.Function):
         backup, mdp, policy, v = ctx.backup, ctx.backup.mdp, ctx.policy, ctx.saved_tensors[0]
         later, wants_rewards = v[..., 1:, :], ctx.needs_input_grad[1]
         per_step = any(ctx.needs_input_grad[3:]) or mdp.rewards.shape[-3:-2].numel() > 1
-        steps = mdp.horizon if per_step else int(wants_rewards)
+        steps = mdp.finite_horizon if per_step else int(wants_rewards)
         if policy is None or torch.is_grad_enabled():
             policy = _whole_policy(backup, v)
         if policy is None:
             one_step = lambda step: backup.policy(later.narrow(-2, step, 1), step)  # noqa: E731
-            mass, pairs = forward_sweep(mdp, one_step, grad, mdp.discount, steps)
+            mass, pairs = forward_sweep(mdp, one_step, grad, mdp.scalar_discount, steps)
         else:
-            mass, pairs = _follow(mdp, policy, grad, mdp.discount, steps)
+            mass, pairs = _follow(mdp, policy, grad, mdp.scalar_discount, steps)
         rewards = pairs if wants_rewards else None
         if wants_rewards and pairs.numel() == mdp.rewards.numel():
             rewards = pairs.reshape_as(mdp.rewards)  # or autograd launches a sum of one term
@@ -123,7 +119,9 @@ class _Visits(torch.autograd.Function):
         ctx.mdp = mdp
         ctx.backend = backends.wanted()
         ctx.save_for_backward(initial, policy, *kernel)
-        return backends.forward(mdp, policy, initial.unsqueeze(-2), 1.0, mdp.horizon, True)[1]
+        return backends.forward(mdp, policy, initial.unsqueeze(-2), 1.0, mdp.finite_horizon, True)[
+            1
+        ]
 
     @staticmethod
     @_on_the_same_back_ends
@@ -131,7 +129,10 @@ class _Visits(torch.autograd.Function):
         # <grad, occupancy> is the policy's undiscounted value when `grad` is the reward.
         mdp, (initial, policy, *_) = ctx.mdp.with_discount(1.0), ctx.saved_tensors
         mdp.pair_rewards = grad  # unchecked: a gradient that is not finite must pass through
-        backup, steps = Backup(mdp, Fixed(policy)), mdp.horizon * any(ctx.needs_input_grad[3:])
+        backup, steps = (
+            Backup(mdp, Fixed(policy)),
+            mdp.finite_horizon * any(ctx.needs_input_grad[3:]),
+        )
         v, flow = values(backup)[0], _follow(mdp, policy, initial.unsqueeze(-2), 1.0, steps)
         return None, v[..., 0, :], *_policy_and_kernel_grads(ctx, backup, *flow, v[..., 1:, :])
 
@@ -167,6 +168,6 @@ def _policy_and_kernel_grads(
     mdp, (wants_policy, *wants_kernel) = backup.mdp, ctx.needs_input_grad[2:]
     policy = mass.unsqueeze(-1) * backup.q(later, None).table if wants_policy else None
     if any(wants_kernel):
-        discounted = later if mdp.discount == 1 else mdp.discount * later
+        discounted = later if mdp.scalar_discount == 1 else mdp.scalar_discount * later
         return policy, *mdp.kernel.pullback(pairs, discounted)
     return policy, *(None for _ in wants_kernel)

@@ -2,12 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from orl_torch.kernels.axes import at_step
+from orl_torch.kernels.axes import at_step, with_axes
 from orl_torch.planning.action_values import ActionValues
+from orl_torch.planning.functions import reduced, slope
 from orl_torch.tracing import traced
 
 NUMBERS_AT_ONCE = 2**22
@@ -44,7 +47,10 @@ class Choice(ABC):
 
 
 class Greedy(Choice):
-    """V = max Q. Ties go to the lowest action."""
+    """V = max Q. Ties go to the lowest action: those within `width`, or else within rounding."""
+
+    def __init__(self, width: float | Tensor | None = None) -> None:
+        self.width = width
 
     def value(self, q: ActionValues) -> Tensor:
         best = q.mask(q.table.detach()).amax(-1)
@@ -64,21 +70,26 @@ class Greedy(Choice):
         # Equal rows can round differently in a matrix product. Allowing for each Q's own
         # rounding error keeps ties independent of the kernel's format and of the device.
         values = q.masked()
-        tied = values >= values.amax(-1, keepdim=True) - q.magnitude() * TIE_WIDTH
+        width = q.magnitude() * TIE_WIDTH if self.width is None else self.width
+        tied = values >= values.amax(-1, keepdim=True) - width
         first = tied.byte().argmax(-1, keepdim=True)
         return values.new_zeros(()).expand_as(tied).scatter(-1, first, 1)
 
 
 class Soft(Choice):
-    """V = temperature * logsumexp(Q / temperature)."""
+    """V = temperature * logsumexp(Q / temperature), for a number or a batch [...] of them."""
 
-    def __init__(self, temperature: float) -> None:
-        self.temperature = temperature
+    def __init__(self, temperature: float | Tensor) -> None:
+        self.temperature = with_axes(temperature, 3)
+
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        return (self.temperature,) if isinstance(self.temperature, Tensor) else ()
 
     def value(self, q: ActionValues) -> Tensor:
         best, logits = self._logits(q.mask(q.table))
         # The largest logit is zero already, so `logsumexp` would only look for it again.
-        return best.squeeze(-1) + self.temperature * logits.exp().sum(-1).log()
+        return (best + self.temperature * logits.exp().sum(-1, keepdim=True).log()).squeeze(-1)
 
     def policy(self, q: ActionValues) -> Tensor:
         return self._logits(q.masked())[1].softmax(-1)
@@ -91,7 +102,13 @@ class Soft(Choice):
         """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
         best = q.detach().amax(-1, keepdim=True)
         # CUDA multiplies by the inverse, which must be finite.
-        return best, (q - best) / max(self.temperature, torch.finfo(q.dtype).tiny)
+        tiny, gaps = torch.finfo(q.dtype).tiny, q - best
+        if not isinstance(self.temperature, Tensor):
+            return best, gaps / max(self.temperature, tiny)
+        # An infinite logit would turn the gradient in the temperature into NaN.
+        temperature = self.temperature.clamp(min=tiny**0.25)
+        finite = gaps > -(tiny**-0.25) * temperature
+        return best, (gaps.where(finite, 0) / temperature).where(finite, -math.inf)
 
 
 class Fixed(Choice):
@@ -109,3 +126,16 @@ class Fixed(Choice):
 
     def policy(self, q: ActionValues) -> Tensor:
         return at_step(self.given, q.step)
+
+
+class Own(Choice):
+    """V = a user's `function` of Q [..., A], which is minus infinity at masked actions."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        self.function = partial(reduced, "choice", function)
+
+    def value(self, q: ActionValues) -> Tensor:
+        return self.function(q.masked())
+
+    def policy(self, q: ActionValues) -> Tensor:
+        return slope("choice", self.function, q.masked())

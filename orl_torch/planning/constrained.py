@@ -1,73 +1,182 @@
-"""The best policy subject to one constraint on a second value."""
+"""The best policy subject to constraints on other values, by column generation.
 
+The (value, utilities) points of all policies form a convex set, and planning for the rewards plus
+priced utilities finds its corners. A small linear program mixes the corners found so far, and its
+multipliers are the prices for the next one (Dantzig and Wolfe, 1960).
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError, check_range
+from orl_torch.checks import InputError, as_floats, check_entries
 from orl_torch.mdp import MDP
+from orl_torch.modes import full_precision
+from orl_torch.planning.precision import checked
 from orl_torch.planning.solve import evaluate, occupancy, plan
+from orl_torch.tracing import eager
+
+ROUNDING = 1e-12
+"""A shortfall or a gain below this, relative to the values, is taken as none."""
 
 
 class InfeasibleError(InputError):
-    """No policy meets the constraint."""
+    """No policy meets the constraints."""
 
 
 class ConstrainedPlan(NamedTuple):
-    """A policy [H, S, A], its value and its utility from the start, and the constraint's price."""
+    """A policy [H, S, A], its value and its utility from the start, and each constraint's price.
+
+    For K constraints the last three are tensors: [], [K] and [K]. For one that was given as a
+    number they are floats, unless the value has a gradient.
+    """
 
     policy: Tensor
-    value: float
-    utility: float
-    multiplier: float
+    value: Any
+    utility: Any
+    multiplier: Any
+
+
+@eager
+@full_precision
+def constrained_plan(
+    mdp: MDP, utility: Any, threshold: Any, per_step: bool = False
+) -> ConstrainedPlan:
+    """Maximise the value subject to V_utility >= `threshold`, all from the start distribution.
+
+    Args:
+        mdp: without batch axes. It need not have a horizon.
+        utility: [S, A], or [H, S, A] with `per_step`. For K constraints, a list or a stack of K.
+        threshold: a number, or [K].
+
+    The value is differentiable, twice too, in the MDP, the utilities and the thresholds.
+    """
+    exact = checked(mdp).to(dtype=torch.float64)
+    floors = as_floats("threshold", threshold).to(exact.device, exact.dtype)
+    check_entries("threshold", floors, signed=True)
+    if floors.ndim > 1 or floors.numel() == 0 or (floors.ndim and _count(utility) != len(floors)):
+        raise InputError(
+            "threshold must be a number, or hold one for each table in utility, "
+            f"not {list(floors.shape)}"
+        )
+    aims = [
+        exact,
+        *(exact.with_rewards(x, per_step) for x in (utility if floors.ndim else [utility])),
+    ]
+    if any(aim.batch_shape for aim in aims):
+        raise InputError("constrained planning takes an MDP and utilities without batch axes")
+    with torch.no_grad():
+        corners = _Corners(aims, floors.reshape(-1).numpy(force=True))
+        shares, prices = corners.best_mixture()
+        policies = torch.stack(
+            [x for x, share in zip(corners.policies, shares, strict=True) if share > 0]
+        )
+    points = torch.stack([evaluate(aim, policies).value for aim in aims])
+    multipliers = floors.new_tensor(prices)
+    weights = _binding(
+        points[1:], floors.reshape(-1), floors.new_tensor(shares[shares > 0]), multipliers
+    )
+    value, utilities = points[0] @ weights, points[1:] @ weights
+    value = value + multipliers @ (utilities - floors)  # zero, but for a gradient at a corner
+    policy = _mix(exact, policies, weights).to(mdp.dtype)
+    if floors.ndim:
+        return ConstrainedPlan(policy, *(x.to(mdp.dtype) for x in (value, utilities, multipliers)))
+    numbers = value, utilities[0], multipliers[0]
+    return ConstrainedPlan(
+        policy, *(x.to(mdp.dtype) if value.requires_grad else float(x) for x in numbers)
+    )
+
+
+def _count(tables: Any) -> int:
+    has_axes = getattr(tables, "ndim", 0) > 0
+    return len(tables) if has_axes or isinstance(tables, Sequence) else 0
+
+
+class _Corners:
+    """Deterministic `policies`, and their `points`: the value of each of the `aims`."""
+
+    def __init__(self, aims: list[MDP], floors: Any) -> None:
+        self.aims = aims
+        self.floors = floors
+        self.policies: list[Tensor] = []
+        self.points: list[Any] = []
+
+    def best_mixture(self) -> tuple[Any, Any]:
+        """Each policy's share of the episodes, and the constraints' multipliers."""
+        self._add(np.eye(len(self.aims))[0])
+        shortfall, _, prices = self._generate(feasible=False)
+        if shortfall > ROUNDING:
+            raise InfeasibleError(self._shortfall(prices))
+        return self._generate(feasible=True, slack=max(shortfall, 0))[1:]
+
+    def _add(self, prices: Any) -> Any:
+        priced = sum(float(x) * aim.rewards for x, aim in zip(prices, self.aims, strict=True))
+        self.policies.append(plan(self.aims[0].with_rewards(priced, per_step=True)).policy)
+        self.points.append(
+            np.array([float(evaluate(x, self.policies[-1]).value) for x in self.aims])
+        )
+        return self.points[-1]
+
+    def _generate(self, feasible: bool, slack: float = 0.0) -> tuple[float, Any, Any]:
+        """Adds corners while they raise the value or, until `feasible`, lower the shortfall."""
+        while True:
+            shortfall, shares, prices = self._mixture(feasible, slack)
+            if not feasible and shortfall <= 0:
+                return shortfall, shares, prices
+            known, weights = np.array(self.points), np.append(float(feasible), prices)
+            gain = self._add(weights) @ weights - (known @ weights).max()
+            if gain <= ROUNDING * (abs(known) @ weights).max():
+                return shortfall, np.append(shares, 0), prices
+
+    def _mixture(self, feasible: bool, slack: float) -> tuple[float, Any, Any]:
+        """The linear program, over the shares and the largest shortfall in units of each aim."""
+        from scipy.optimize import linprog  # slow to import
+
+        points = np.array(self.points).T
+        sizes = np.maximum(abs(points).max(1), abs(np.append(0, self.floors))).clip(min=1e-300)
+        excess = (points[1:] - self.floors[:, None]) / sizes[1:, None]
+        count = points.shape[1]
+        costs = np.append(-points[0] / sizes[0], 0) if feasible else np.eye(count + 1)[-1]
+        found: Any = linprog(
+            costs,
+            -np.column_stack([excess, np.ones(len(excess))]),
+            np.zeros(len(excess)),
+            [[1] * count + [0]],
+            [1],
+            [(0, None)] * count + [(slack, slack) if feasible else (-1, None)],
+            method="highs-ds",
+            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        )
+        if not found.success:
+            raise InfeasibleError(f"the constraints leave no room to plan in: {found.message}")
+        prices = (-found.ineqlin.marginals).clip(min=0) / sizes[1:]
+        return found.x[-1], found.x[:-1], prices * sizes[0] if feasible else prices
+
+    def _shortfall(self, prices: Any) -> str:
+        for number, (aim, floor) in enumerate(zip(self.aims[1:], self.floors, strict=True)):
+            if prices[number] > 0 and (most := float(plan(aim).value)) < floor:
+                which = f" of utility {number}" if len(prices) > 1 else ""
+                return f"no policy reaches the threshold {floor:.9g}{which}: the most is {most:.9g}"
+        conflict = ", ".join(map(str, prices.nonzero()[0]))
+        return f"no policy reaches the thresholds of the utilities {conflict} together"
+
+
+def _binding(utilities: Tensor, floors: Tensor, shares: Tensor, prices: Tensor) -> Tensor:
+    """`shares` [N], as a function of `utilities` [K, N] that meets the priced `floors`."""
+    excess = (utilities - floors.unsqueeze(-1))[prices > 0]
+    sizes = utilities.detach()[prices > 0].abs().amax(-1, keepdim=True).clamp(min=1e-300)
+    rows = torch.cat([excess / sizes, torch.ones_like(shares).unsqueeze(0)])
+    wanted = torch.eye(len(rows), dtype=rows.dtype, device=rows.device)[-1]
+    result: Tensor = shares + torch.linalg.pinv(rows, rtol=ROUNDING) @ (wanted - rows @ shares)
+    return result
 
 
 @torch.no_grad()
-def constrained_plan(
-    mdp: MDP, utility: Any, threshold: float, per_step: bool = False
-) -> ConstrainedPlan:
-    """Maximise the value subject to V_utility >= `threshold`, both from the start distribution.
-
-    The (utility, value) points of all policies form a convex set, and planning for
-    `rewards + multiplier * utility` finds its corners. Two corners enclose the threshold; each
-    round replaces one with the corner farthest above their chord. The answer mixes the last two.
-    """
-    exact, threshold = mdp.to(dtype=torch.float64), check_range("threshold", threshold, -torch.inf)
-    useful = exact.with_rewards(utility, per_step)
-    if useful.batch_shape or exact.batch_shape:
-        raise InputError("constrained planning takes one MDP and one utility, without batch axes")
-
-    def scored(policy: Tensor, multiplier: float) -> ConstrainedPlan:
-        value, gained = (float(evaluate(m, policy).value) for m in (exact, useful))
-        return ConstrainedPlan(policy.to(mdp.dtype), value, gained, multiplier)
-
-    def corner(multiplier: float) -> ConstrainedPlan:
-        priced = exact.with_rewards(exact.rewards + multiplier * useful.rewards, per_step=True)
-        return scored(plan(priced).policy, multiplier)
-
-    short, enough = corner(0.0), scored(plan(useful).policy, 0.0)
-    needed = threshold - 1e-13 * max(abs(short.utility), abs(enough.utility))
-    if enough.utility < needed:
-        raise InfeasibleError(
-            f"no policy reaches the threshold {threshold:.9g}: the most is {enough.utility:.9g}"
-        )
-    if short.utility >= needed:
-        return short
-    while True:
-        price = max(0.0, (short.value - enough.value) / (enough.utility - short.utility))
-        new = corner(price)
-        gain = new.value - short.value + price * (new.utility - short.utility)
-        size = sum(abs(p.value) + price * abs(p.utility) for p in (short, enough))
-        if gain <= 1e-14 * size or new[1:3] in (short[1:3], enough[1:3]):
-            break
-        short, enough = (short, new) if new.utility >= needed else (new, enough)
-    share = min(1.0, (threshold - short.utility) / (enough.utility - short.utility))
-    return scored(_mix(exact, short.policy, enough.policy, share), price)
-
-
-def _mix(mdp: MDP, first: Tensor, second: Tensor, share: float) -> Tensor:
-    """The Markov policy with the visits of following `second` in a `share` of the episodes."""
-    visits = occupancy(mdp, first).lerp(occupancy(mdp, second), share)
+def _mix(mdp: MDP, policies: Tensor, shares: Tensor) -> Tensor:
+    """The Markov policy with the visits of following each of `policies` by its share."""
+    visits = torch.tensordot(shares.clamp(min=0), occupancy(mdp, policies), 1)
     mass = visits.sum(-1, keepdim=True)
-    return torch.where(mass > 0, visits / mass, second)
+    return torch.where(mass > 0, visits / mass, policies[-1])

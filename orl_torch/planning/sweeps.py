@@ -15,9 +15,8 @@ from orl_torch.planning.backups import Backup
 
 def backward_sweep(backup: Backup) -> Tensor:
     """Values [..., H+1, S] by backward induction from V_H = 0."""
-    mdp = backup.mdp
-    v = [torch.zeros(1, mdp.states, dtype=mdp.dtype, device=mdp.device)]
-    for step in reversed(range(mdp.horizon)):
+    v = [backup.zeros()]
+    for step in reversed(range(backup.mdp.finite_horizon)):
         v.append(backup(v[-1], step))
     return torch.cat([x.expand(*backup.lead[:-1], 1, -1) for x in reversed(v)], -2)
 
@@ -33,7 +32,7 @@ def forward_sweep(
     lead = common_lead(inflow.shape[:-2], policy(0).shape[:-3], mdp.kernel.shape[:-4])
     states, mass = [], inflow.new_zeros(*lead, 1, mdp.states)
     pairs = [inflow.new_zeros(*lead, int(steps == 1), mdp.states, mdp.actions)]
-    for step in range(mdp.horizon):
+    for step in range(mdp.finite_horizon):
         if step < inflow.shape[-2]:
             mass = mass + inflow.narrow(-2, step, 1)
         states.append(mass.masked_fill(mdp.terminal, 0))

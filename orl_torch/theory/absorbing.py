@@ -16,17 +16,17 @@ def absorbing(mdp: MDP, state: int, pay: Any) -> MDP:
         raise InputError("an absorbing MDP is not defined with terminal_values")
     check_range("state", check_count("state", state, 0), 0, mdp.states - 1)
     pay = as_floats("pay", pay).to(mdp.rewards)
-    if pay.shape[-1:] != (mdp.horizon,):
-        raise InputError(f"pay must be [..., {mdp.horizon}], not {list(pay.shape)}")
+    if pay.shape[-1:] != (mdp.finite_horizon,):
+        raise InputError(f"pay must be [..., {mdp.finite_horizon}], not {list(pay.shape)}")
     here = torch.arange(mdp.states, device=mdp.device) == state
     stays = here.to(mdp.dtype).unsqueeze(-1).expand(-1, mdp.actions)
     loop = LowRankKernel(stays.unsqueeze(-1), stays.T[:1])
     return MDP(
         SumKernel(ScaledKernel(1 - stays, mdp.kernel), loop),
         torch.where(here.unsqueeze(-1), pay[..., None, None], mdp.rewards),
-        mdp.horizon,
+        mdp.finite_horizon,
         mdp.initial,
-        mdp.discount,
+        mdp.scalar_discount,
         mdp.allowed,
         mdp.terminal & ~here,
         per_step=True,
@@ -39,4 +39,4 @@ def singleton_absorbing(mdp: MDP, state: int) -> MDP:
     The pay is non-negative if `mdp` is stationary with non-negative rewards (Lemma B.3).
     """
     values = plan(mdp).v[..., state]
-    return absorbing(mdp, state, values[..., :-1] - mdp.discount * values[..., 1:])
+    return absorbing(mdp, state, values[..., :-1] - mdp.scalar_discount * values[..., 1:])

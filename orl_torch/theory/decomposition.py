@@ -21,7 +21,7 @@ def error_terms(true: MDP, fitted: MDP, policy: Any) -> Tensor:
     true, fitted = true.settled(), fitted.settled()
     later = evaluate(fitted, policy).v[1:]
     drift = fitted.kernel.expect(later) - true.kernel.expect(later)
-    return _carried_back(true, policy, fitted.rewards - true.rewards + true.discount * drift)
+    return _carried_back(true, policy, fitted.rewards - true.rewards + true.scalar_discount * drift)
 
 
 def summed_deviations(mdp: MDP, policy: Any) -> Tensor:
@@ -47,5 +47,5 @@ def two_step_reduction(mdp: MDP) -> MDP:
 
 def _carried_back(mdp: MDP, policy: Any, terms: Tensor) -> Tensor:
     """Q_1 [H, S, A] of the H tasks that each pay one step of `terms` [H, S, A]."""
-    alone = torch.eye(mdp.horizon).to(terms)[:, :, None, None] * terms
+    alone = torch.eye(mdp.finite_horizon).to(terms)[:, :, None, None] * terms
     return evaluate(mdp.with_rewards(alone), policy).q[:, 0].nan_to_num(neginf=0)

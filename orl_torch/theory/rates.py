@@ -135,7 +135,7 @@ def simulation_lemma(true: MDP, fitted: MDP) -> float:
     """The classical ceiling on the global error, for equal rewards in [0, 1]. This one is a
     bound, not a rate: the largest total variation times the sum of the remaining steps."""
     distance = (total_variation(true, fitted) * true.live).max()
-    return float(distance) * true.horizon * (true.horizon - 1) / 2
+    return float(distance) * true.finite_horizon * (true.finite_horizon - 1) / 2
 
 
 def _rate(first: float, visits: float, burn_in: float, second: float = 0.0) -> Rate:

@@ -172,10 +172,3 @@ def test_a_real_gap_in_float32_is_no_tie(backend, reward, gap, horizon):
         best = orl.plan(orl.MDP(torch.ones(1, 2, 1), rewards, horizon))
         assert best.policy[:, 0, 1].all()
         assert torch.autograd.grad(best.value, rewards)[0].tolist() == [[0, horizon]]
-
-
-def test_a_tensor_is_a_number_unless_it_needs_a_gradient():
-    mdp, half = orl.MDP(torch.ones(1, 1, 1), torch.ones(1, 1), 2), torch.tensor(0.5)
-    assert orl.plan(mdp.with_discount(half), half).value == 1.5
-    with pytest.raises(orl.InputError, match="no gradient in the temperature"):
-        orl.plan(mdp, half.requires_grad_())

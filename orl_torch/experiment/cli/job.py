@@ -18,7 +18,12 @@ from orl_torch.experiment.choices import defaults
 from orl_torch.experiment.cli.methods import chosen_methods, instance_of, is_chosen
 from orl_torch.experiment.cli.observed import observed_methods
 from orl_torch.experiment.cli.targets import build, deferred, function_of_two
-from orl_torch.experiment.cli.unused import anchor_learners, changed_settings, check_effects
+from orl_torch.experiment.cli.unused import (
+    anchor_learners,
+    changed_settings,
+    check_effects,
+    check_without_horizon,
+)
 from orl_torch.experiment.reporting.results import Job, format_table
 from orl_torch.experiment.studies.base import Study
 from orl_torch.experiment.studies.env import EnvStudy
@@ -56,12 +61,15 @@ def run_job(
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), config))
     assert isinstance(settings, Settings)
     torch.manual_seed(check_count("seed", settings.seed, 0))
-    if settings.horizon is not None:
+    if settings.horizon not in (None, "auto"):
         check_horizon(settings.horizon)
     methods = chosen_methods(settings)
     source = _source(settings, methods)
     observed = isinstance(source, Simulator) or getattr(source, "observations", None) is not None
-    check_effects(settings, methods, changed_settings(settings, experiment, overrides), observed)
+    changed = changed_settings(settings, experiment, overrides)
+    check_effects(settings, methods, changed, observed)
+    if isinstance(source, Environment) and source.mdp.horizon is None:
+        check_without_horizon(settings, methods, changed)
     study: Study | ObservedRun
     planned_on = _planning_device(source, settings)
     with deterministic(planned_on):
@@ -79,7 +87,8 @@ def run_job(
             trained_on = run.trained_on
     log = study.log
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    sizes = f"{log.episodes:,} episodes, {len(log):,} rows, {log.sizes}, horizon {study.horizon}"
+    horizon = "no last step" if study.horizon is None else f"horizon {study.horizon}"
+    sizes = f"{log.episodes:,} episodes, {len(log):,} rows, {log.sizes}, {horizon}"
     notes = list(study.notes)
     if settings.trainer.get("accelerator") in (None, "auto"):
         notes.append(_device_note(trained_on, planned_on))
@@ -90,8 +99,11 @@ def _source(settings: Settings, methods: Methods) -> Any:
     """A log, an `Environment` or a `Simulator`."""
     if settings.log is not None:
         return given_log(settings, methods)
-    horizon = {} if settings.horizon is None else {"horizon": settings.horizon}
-    return build("env", settings.env | horizon)
+    horizon = {} if settings.horizon == "auto" else {"horizon": settings.horizon}
+    source = build("env", settings.env | horizon)
+    if settings.horizon is None and isinstance(source, Environment):
+        return replace(source, mdp=source.mdp.with_horizon(None))  # a file may name its own
+    return source
 
 
 def _planning_device(source: Any, settings: Settings) -> torch.device:

@@ -44,6 +44,22 @@ def check_effects(settings: Settings, methods: Methods, changed: set[str], obser
             raise InputError(f"{key} has no effect {reason}")
 
 
+def check_without_horizon(settings: Settings, methods: Methods, changed: set[str]) -> None:
+    """Refuse what has a meaning only for episodes of a given length."""
+    asked = {
+        "learner=": methods.learner is not None,
+        "estimator=": methods.estimator is not None,
+        "target=": bool(methods.targets),
+        "radius=true": settings.radius,
+        "behavior=designed": settings.behavior == "designed",
+        "a per-step model": settings.model.get("per_step"),
+        "budget=": "budget" in changed and settings.budget,
+        "eps_opt=": "eps_opt" in changed,
+    }
+    for name in (name for name, is_asked in asked.items() if is_asked):
+        raise InputError(f"{name} needs a horizon: give a number of steps as horizon=")
+
+
 def anchor_learners(learner: Any) -> list[Anchors]:
     """The parts of a learner that train a network."""
     if isinstance(learner, Blend):

@@ -34,7 +34,7 @@ from orl_torch.planning import constrained_plan, evaluate, plan
 def _uniform_errors(
     true: MDP, fitted: MDP, eps_opt: float | None, budget: float
 ) -> dict[str, float]:
-    radius = theory.local_radius(true.horizon, true.states) if eps_opt is None else eps_opt
+    radius = theory.local_radius(true.finite_horizon, true.states) if eps_opt is None else eps_opt
     everywhere = metrics.global_uniform_error(true, fitted, budget)
     nearby = metrics.local_uniform_error(true, fitted, radius, budget)
     return {
@@ -47,14 +47,14 @@ def _uniform_errors(
 
 def _uniform_theorems(true: MDP) -> dict[str, Theorem]:
     return {
-        "global": partial(theory.global_lower_rate, true.horizon, true.states),
-        "local": partial(theory.local_rate, true.horizon, states=true.states),
+        "global": partial(theory.global_lower_rate, true.finite_horizon, true.states),
+        "local": partial(theory.local_rate, true.finite_horizon, states=true.states),
     }
 
 
 def episodes(env: envs.Environment, episodes: int, budget: float, repeats: int, seed: int) -> Point:
     true, generator = env.mdp, seeded(seed)
-    samples = episodes * true.horizon / (true.states * true.actions)
+    samples = episodes * true.finite_horizon / (true.states * true.actions)
 
     def errors(fitted: MDP) -> dict[str, float]:
         close = near_ties(true, 1, samples, generator)
@@ -67,7 +67,7 @@ def episodes(env: envs.Environment, episodes: int, budget: float, repeats: int, 
     found = collect(map(errors, each(pooled(true, logged(env, episodes, repeats, seed)))))
     theorems = _uniform_theorems(true)
     theorems["pointwise"] = theorems["local"]  # [S] D gives the optimal policy the same bound
-    lost = partial(theory.suboptimality_rate, true.horizon, states=true.states)
+    lost = partial(theory.suboptimality_rate, true.finite_horizon, states=true.states)
     theorems |= {"suboptimality": lost, "suboptimality_near_ties": lost}
     return record(found, episode_visits(env, episodes), theorems)
 
@@ -99,7 +99,7 @@ def _two_steps(states: int, samples: int, repeats: int, seed: int) -> Point:
     true = theory.two_step_reduction(envs.random_mdp(2, states, 2).mdp)
     fits = each(pooled(true, generated(true, samples, repeats, seed)))
     found = {"global_two_steps": [float(metrics.total_variation(true, f).max()) for f in fits]}
-    rate = partial(theory.global_lower_rate, true.horizon, states)
+    rate = partial(theory.global_lower_rate, true.finite_horizon, states)
     return record(found, sample_visits(true, samples), dict.fromkeys(found, rate))
 
 
@@ -135,7 +135,7 @@ def tasks(env: envs.Environment, tasks: int, samples: int, repeats: int, seed: i
         return {name: metrics.task_agnostic_gap(true, fitted, r) for name, r in rewards.items()}
 
     found = collect(map(gaps, each(pooled(true, generated(true, samples, repeats, seed)))))
-    rate = partial(theory.task_agnostic_rate, true.horizon, tasks, states=true.states)
+    rate = partial(theory.task_agnostic_rate, true.finite_horizon, tasks, states=true.states)
     return record(found, sample_visits(true, samples), dict.fromkeys(found, rate))
 
 
@@ -230,5 +230,5 @@ def constrained(env: envs.Environment, episodes: int, repeats: int, seed: int) -
     fits = each(pooled(true, logged(env, episodes, repeats, seed)))
     gaps = (metrics.constrained_gap(true, fitted, utility, threshold) for fitted in fits)
     found = collect({"suboptimality": max(0, lost), "violation": missed} for lost, missed in gaps)
-    rate = partial(theory.local_rate, true.horizon)  # [S] E.1 states the first term alone
+    rate = partial(theory.local_rate, true.finite_horizon)  # [S] E.1 states the first term alone
     return record(found, episode_visits(env, episodes), dict.fromkeys(found, rate))

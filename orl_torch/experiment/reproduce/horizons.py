@@ -141,7 +141,7 @@ def _misleading(true: MDP, fitted: MDP) -> Tensor:
 
 
 def _random_like(env: envs.Environment) -> envs.Environment:
-    return envs.random_mdp(env.mdp.horizon, env.mdp.states, env.mdp.actions)
+    return envs.random_mdp(env.mdp.finite_horizon, env.mdp.states, env.mdp.actions)
 
 
 def _beside(hard: Point, easy: Point) -> Point:

@@ -21,7 +21,7 @@ def pooled(true: MDP, counts: Tensor) -> MDP:
     """The estimate of [S] from `counts` [R, T, S, A, S+1]: 1/S where unvisited, known rewards."""
     counts = counts.sum(1, keepdim=True)
     rows = (counts[..., :-1] / counts.sum(-1, keepdim=True)).nan_to_num(1 / true.states)
-    return MDP(DenseKernel(rows), true.rewards, true.horizon, true.initial, per_step=True)
+    return MDP(DenseKernel(rows), true.rewards, true.finite_horizon, true.initial, per_step=True)
 
 
 def per_step(true: MDP, counts: Tensor) -> MDP:
@@ -29,7 +29,7 @@ def per_step(true: MDP, counts: Tensor) -> MDP:
     visits = counts.sum(-1)
     rows, starts = counts[..., :-1] / visits.clamp(min=1).unsqueeze(-1), visits[:, 0].sum(-1)
     initial = starts / starts.sum(-1, keepdim=True)
-    return MDP(DenseKernel(rows), true.rewards * (visits > 0), true.horizon, initial)
+    return MDP(DenseKernel(rows), true.rewards * (visits > 0), true.finite_horizon, initial)
 
 
 def anchored(true: MDP, samples: int, repeats: int, seed: int) -> MDP:
@@ -38,7 +38,7 @@ def anchored(true: MDP, samples: int, repeats: int, seed: int) -> MDP:
     totals = torch.full((repeats, 1, len(rows)), samples)
     counts = multinomial(totals, rows, torch.Generator().manual_seed(seed))
     kernel = LowRankKernel(weights, counts / samples)
-    return MDP(kernel, true.rewards, true.horizon, true.initial, per_step=True)
+    return MDP(kernel, true.rewards, true.finite_horizon, true.initial, per_step=True)
 
 
 def logged(env: Environment, episodes: int, repeats: int, seed: int) -> Tensor:
@@ -60,18 +60,20 @@ def episode_visits(env: Environment, episodes: int, per_step: bool = False) -> f
 
 def sample_visits(true: MDP, samples: int) -> float:
     """The n * d_m that is worth `samples` draws of a row, as pooling gives it n H d_m of them."""
-    return check_count("samples", samples) / true.horizon
+    return check_count("samples", samples) / true.finite_horizon
 
 
 def anchor_theorem(true: MDP) -> Theorem:
     """[S] Theorem 6.2, which counts samples, as a function of their `sample_visits`."""
-    return lambda visits: anchor_rate(true.horizon, true.states, visits * true.horizon)
+    return lambda visits: anchor_rate(
+        true.finite_horizon, true.states, visits * true.finite_horizon
+    )
 
 
 def each(fitted: MDP) -> Iterator[MDP]:
     """The repeats of a `pooled` MDP, one by one."""
     for rows in fitted.kernel.to_dense():
-        yield MDP(DenseKernel(rows[0]), fitted.rewards, fitted.horizon, fitted.initial)
+        yield MDP(DenseKernel(rows[0]), fitted.rewards, fitted.finite_horizon, fitted.initial)
 
 
 def value_lost(true: MDP, fitted: MDP) -> Tensor:

@@ -29,7 +29,7 @@ def design(
             "uniform": [(sample(true, even, episodes, own), even) for own in seeds],
             "designed": [envs.collect(true, episodes, each, own) for own in seeds],
         }
-        rate = partial(theory.task_agnostic_rate, true.horizon, tasks, states=true.states)
+        rate = partial(theory.task_agnostic_rate, true.finite_horizon, tasks, states=true.states)
         for logger, logs in loggers.items():
             gaps = [_gap(true, log, tasks, own) for (log, _), own in zip(logs, seeds, strict=True)]
             visits = fmean(episode_visits(envs.Environment(true, x), episodes) for _, x in logs)
@@ -38,6 +38,6 @@ def design(
 
 
 def _gap(true: MDP, log: Log, tasks: int, seed: int) -> float:
-    fitted = TabularModel(true.states, true.actions, "uniform").fit(log).mdp(true.horizon)
+    fitted = TabularModel(true.states, true.actions, "uniform").fit(log).mdp(true.finite_horizon)
     rewards = uniform(seeded(seed), tasks, 1, true.states, true.actions)
     return metrics.task_agnostic_gap(true, fitted, rewards)

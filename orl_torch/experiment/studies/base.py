@@ -30,7 +30,7 @@ class Study(ABC):
     """
 
     log: Log
-    horizon: int
+    horizon: int | None
     discount: float
     features: Tensor | None = None
     weights: Tensor | None = None

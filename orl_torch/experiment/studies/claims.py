@@ -47,6 +47,8 @@ def _agrees(stored: Any, current: Any) -> bool:
     """Whether the settings are the same. One that the stored run lacks must not have been set."""
     if isinstance(stored, str) and isinstance(current, dict):
         return True  # release 0.1.0 stored a learner by name; its fits did not depend on it
+    if stored is None and current == "auto":
+        return True  # how an earlier release wrote the default horizon
     if not (isinstance(stored, dict) and isinstance(current, dict)):
         return bool(stored == current)
     added = (current[key] for key in current.keys() - stored.keys())

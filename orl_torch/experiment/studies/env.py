@@ -1,6 +1,8 @@
 """A study of a known MDP: draw a log, then measure every error against the truth."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +27,13 @@ from orl_torch.metrics.brackets import global_bracket, local_bracket, reward_bra
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.distance import row_distances
 from orl_torch.models import TransitionModel
-from orl_torch.planning import evaluate, plan
+from orl_torch.planning import NeverEndsError, evaluate, plan
 from orl_torch.theory import local_radius
 
 BRACKET_NOTE = (
     "A [lower, upper] pair of a supremum brackets it: lower is attained, upper is proved."
 )
+NO_BRACKETS_NOTE = "The uniform errors and the reward-free gap need a horizon, and are left out."
 
 
 class EnvStudy(Study):
@@ -40,7 +43,9 @@ class EnvStudy(Study):
         self.settings, self.horizon = settings, env.mdp.horizon
         check_range("budget", settings.budget, 0)
         check_range("eps_opt", settings.eps_opt or 0, 0)
-        check_size("a plan", steps=self.horizon, states=env.mdp.states, actions=env.mdp.actions)
+        check_size(
+            "a plan", steps=self.horizon or 1, states=env.mdp.states, actions=env.mdp.actions
+        )
         true = env.mdp if settings.discount is None else env.mdp.with_discount(settings.discount)
         self.true = true.to(device, torch.float64)
         labels = env.state_labels or range(true.states), env.action_labels or range(true.actions)
@@ -48,12 +53,12 @@ class EnvStudy(Study):
         # Drawn where the MDP was built, so that a seed gives the same log on every device.
         log, behavior = drawn_log(Environment(true, env.behavior), settings, self.tasks.values)
         self.log = log.relabel(*labels)
-        self.discount, self.features, self.weights = true.discount, env.features, env.weights
+        self.discount, self.features, self.weights = true.scalar_discount, env.features, env.weights
         self.read_features(settings)
         self.metrics = methods.metrics
         self.valuation = Valuation(self.true, behavior, self.log, settings, methods)
         if settings.brackets:
-            self.notes += (BRACKET_NOTE,)
+            self.notes += (NO_BRACKETS_NOTE if self.horizon is None else BRACKET_NOTE,)
         self.truth = {
             "truth/optimal_value": float(plan(self.true).value),
             "truth/behavior_value": float(evaluate(self.true, behavior).value),
@@ -68,11 +73,9 @@ class EnvStudy(Study):
         values = {
             "fit/mean_tv": math.nan if errors is None else float(errors.nanmean()),
             **self.truth,
-            "plugin/suboptimality": metrics.suboptimality(true, fitted),
-            "ope/pointwise_error": metrics.pointwise_error(true, fitted),
-            "task_agnostic/gap": metrics.task_agnostic_gap(true, fitted, self.tasks.values),
+            **self._exact_errors(fitted),
         }
-        if self.settings.brackets:
+        if self.settings.brackets and self.horizon is not None:
             budget = self.settings.budget
             values |= _ends("ope/global_", global_bracket(pair, budget))
             values |= _ends("ope/local_", local_bracket(pair, self._eps_opt(model), budget))
@@ -93,6 +96,25 @@ class EnvStudy(Study):
             policy = plan(fitted.with_rewards(self.tasks.values) if given else fitted).policy
         self.write_policy(folder, PairTable(policy.cpu() * self.true.live.cpu(), self.tasks.tasks))
         return self._radii(model)
+
+    def _exact_errors(self, fitted: MDP) -> dict[str, float]:
+        """With neither a horizon nor a discount, a plan that never ends leaves one undefined."""
+        functions: dict[str, Callable[[MDP, MDP], float]] = {
+            "plugin/suboptimality": metrics.suboptimality,
+            "ope/pointwise_error": metrics.pointwise_error,
+            "task_agnostic/gap": partial(metrics.task_agnostic_gap, rewards=self.tasks.values),
+        }
+        values = {}
+        self.notes = tuple(
+            x for x in self.notes if not x.startswith(tuple(f"No {tag}" for tag in functions))
+        )
+        for tag, function in functions.items():
+            try:
+                values[tag] = function(self.true, fitted)
+            except NeverEndsError as error:
+                values[tag] = math.nan
+                self.notes += (f"No {tag}: {error}.",)
+        return values
 
     def _radii(self, model: TransitionModel) -> dict[str, float]:
         """Rewards that depend on the next state are as uncertain as it, so the log gives them."""
@@ -131,13 +153,13 @@ class EnvStudy(Study):
     def _eps_opt(self, model: TransitionModel) -> float:
         if self.settings.eps_opt is not None:
             return self.settings.eps_opt
-        return local_radius(self.horizon, self.true.states, model.per_step)
+        return local_radius(self.true.finite_horizon, self.true.states, model.per_step)
 
     def _tasks(self, labels: tuple[Labels, Labels]) -> PairTable:
         settings, true = self.settings, self.true
         if settings.rewards is not None:
             table = read_rewards(
-                settings.rewards, *labels, self.horizon, true.live, settings.encoding
+                settings.rewards, *labels, self.horizon or 1, true.live, settings.encoding
             )
             self.notes += unpaid_rewards(
                 settings.rewards, table.values, true.terminal.cpu(), labels[0]

@@ -46,7 +46,7 @@ def log_name(settings: Settings) -> str:
 
 
 def horizon_and_discount(log: Log, settings: Settings) -> tuple[int, float]:
-    horizon = check_horizon(log.horizon if settings.horizon is None else settings.horizon)
+    horizon = check_horizon(log.horizon if settings.horizon in (None, "auto") else settings.horizon)
     return horizon, check_range(
         "discount", 1 if settings.discount is None else settings.discount, 0, 1
     )

@@ -27,6 +27,8 @@ from orl_torch.policies.runs import write_headers
 
 
 class LogStudy(Study):
+    horizon: int
+
     def __init__(
         self, log: Log, settings: Settings, methods: Methods, device: torch.device
     ) -> None:

@@ -36,7 +36,7 @@ class Settings:
     env: dict[str, Any]
     model: dict[str, Any]
     loss: dict[str, Any]
-    horizon: int | None
+    horizon: Any  # a number, "auto" or None
     discount: float | None
     seed: int
     points: int

@@ -47,18 +47,20 @@ class Valuation:
         if self.learner is not None:
             method = in_model if type(self.learner) is Plugin else self.learner
             allowed = true.allowed if true.has_mask else None
-            learned = learn(log, true.horizon, method=method, allowed=allowed, **self.options)
+            learned = learn(
+                log, true.finite_horizon, method=method, allowed=allowed, **self.options
+            )
             self.policy = learned.policy
             values |= self._beside_truth("learned", learned.estimate, learned.policy)
             values["learned/improvement_lower"] = learned.improvement.lower
         if len(self.targets) > 1:
             options = {name: x for name, x in self.options.items() if name != "interval"}
-            compared = compare(log, self.targets, true.horizon, **options)
+            compared = compare(log, self.targets, true.finite_horizon, **options)
             for name, policy in self.targets.items():
                 values |= self._beside_truth(f"target/{name}", compared.values[name], policy)
         elif self.targets:
             (policy,) = self.targets.values()
-            found = estimate(log, policy, true.horizon, **self.options)
+            found = estimate(log, policy, true.finite_horizon, **self.options)
             values |= self._beside_truth("target", found, policy)
         return values
 
@@ -68,7 +70,9 @@ class Valuation:
     def _table(self, target: Target, behavior: Tensor, log: Log, settings: Settings) -> Tensor:
         true, name = self.true, target.given
         if target.policy is not None:
-            chances: Tensor = as_table(target.policy, log, true.horizon, torch.arange(true.states))
+            chances: Tensor = as_table(
+                target.policy, log, true.finite_horizon, torch.arange(true.states)
+            )
             return origins.record(chances.to(true.device), origins.recorded(chances))
         if name == "behavior":
             return behavior
@@ -77,7 +81,7 @@ class Valuation:
         if name == "uniform":
             return true.allowed.double() / true.allowed.sum(-1, keepdim=True)
         table = read_policy(
-            name, log.state_labels, log.action_labels, true.horizon, settings.encoding
+            name, log.state_labels, log.action_labels, true.finite_horizon, settings.encoding
         )
         if table.tasks is not None:
             raise InputError(f"{name}: with env=, the target is one policy, with no task column")

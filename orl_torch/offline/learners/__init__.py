@@ -8,12 +8,14 @@ from orl_torch.offline.learners.cloning import Cloning
 from orl_torch.offline.learners.fitted_q import FittedQ
 from orl_torch.offline.learners.lcb import LowerConfidenceBound
 from orl_torch.offline.learners.plugin import Plugin
+from orl_torch.offline.learners.robust import Robust
 from orl_torch.offline.learners.spibb import Spibb
 
 LEARNERS: dict[str, type[Planner]] = {
     "cautious": Cautious,
     "plugin": Plugin,
     "lcb": LowerConfidenceBound,
+    "robust": Robust,
     "spibb": Spibb,
     "cloning": Cloning,
     "anchors": Anchors,
@@ -31,5 +33,6 @@ __all__ = [
     "LowerConfidenceBound",
     "Planner",
     "Plugin",
+    "Robust",
     "Spibb",
 ]

@@ -53,10 +53,10 @@ class Planner(ABC):
         return extended(plan, horizon, task.allowed).to(log.state.device)
 
 
-def counted_mdp(table: Table) -> MDP:
+def counted_mdp(table: Table, unvisited: str = "pooled") -> MDP:
     """The maximum-likelihood MDP of the table's episodes, with all steps pooled."""
     log, task = table.episodes.log, table.task
-    model = TabularModel(log.state_labels, log.action_labels).fit(log)
+    model = TabularModel(log.state_labels, log.action_labels, unvisited).fit(log)
     return model.mdp(task.horizon, task.rewards, task.discount, per_step=True)
 
 

@@ -23,6 +23,6 @@ class LowerConfidenceBound(Planner):
     def plan(self, table: Table) -> Tensor:
         mdp, rows = counted_mdp(table), table.episodes.visits
         low, high = mdp.rewards[..., rows > 0].aminmax()
-        confidence = math.log(rows.numel() * mdp.horizon / self.risk)
+        confidence = math.log(rows.numel() * mdp.finite_horizon / self.risk)
         penalty = self.scale * (high - low) * (confidence / rows.clamp(min=1)).sqrt()
         return plan_among(mdp.with_rewards(mdp.rewards - penalty, per_step=True), rows > 0, table)

@@ -7,6 +7,7 @@ from orl_torch.mdp import MDP
 from orl_torch.offline.learners.base import Planner, among, counted_mdp
 from orl_torch.offline.table import Table
 from orl_torch.planning import plan
+from orl_torch.risk import Measure
 
 
 class Plugin(Planner):
@@ -20,11 +21,11 @@ class Plugin(Planner):
         return plan_among(counted_mdp(table), table.episodes.visits > 0, table)
 
 
-def plan_among(mdp: MDP, known: Tensor, table: Table) -> Tensor:
+def plan_among(mdp: MDP, known: Tensor, table: Table, risk: Measure | None = None) -> Tensor:
     """The optimal policy [H, S, A] over the `known` pairs; as logged in a state that has none."""
     allowed = table.task.allowed
     known = known if allowed is None else known & allowed
     some = known.any(-1, keepdim=True)
     choices = torch.where(some, known, True if allowed is None else allowed)
-    best = plan(mdp.with_allowed(choices.to(mdp.device))).policy.cpu().double()
+    best = plan(mdp.with_allowed(choices.to(mdp.device)), risk=risk).policy.cpu().double()
     return torch.where(some, best, among(table.episodes.behavior, allowed))

@@ -23,10 +23,10 @@ class Spibb(Planner):
 
     def plan(self, table: Table) -> Tensor:
         mdp, episodes, allowed = counted_mdp(table), table.episodes, table.task.allowed
-        policy = among(episodes.behavior, allowed).expand(mdp.horizon, -1, -1).clone()
+        policy = among(episodes.behavior, allowed).expand(mdp.finite_horizon, -1, -1).clone()
         later = torch.zeros_like(table.starts)
-        for step in reversed(range(mdp.horizon)):
-            q = at_step(mdp.rewards, step) + mdp.discount * mdp.kernel.expect(later)
+        for step in reversed(range(mdp.finite_horizon)):
+            q = at_step(mdp.rewards, step) + mdp.scalar_discount * mdp.kernel.expect(later)
             q, known = (
                 q.view_as(policy[step]),
                 (episodes.visits >= self.threshold) & (policy[step] > 0),

@@ -5,7 +5,13 @@ from torch import Tensor
 from orl_torch.kernels.axes import common_lead
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.base import Backend, Request
-from orl_torch.planning.backends.choice import backend, choose, repeatable, wanted
+from orl_torch.planning.backends.choice import (
+    backend,
+    choose,
+    compiles_fixed_point,
+    repeatable,
+    wanted,
+)
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Fixed
 
@@ -15,6 +21,7 @@ __all__ = [
     "backend",
     "backward",
     "choose",
+    "compiles_fixed_point",
     "forward",
     "policy",
     "repeatable",

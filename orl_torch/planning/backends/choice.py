@@ -1,25 +1,30 @@
 """The one place that decides which back end runs a sweep."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from orl_torch.checks import check_choice
+from orl_torch.kernels import DenseKernel, SparseKernel
 from orl_torch.planning.backends.base import Backend, Request
-from orl_torch.planning.backends.numba import Numba
+from orl_torch.planning.backends.numba import Numba, NumbaTails, can_read
+from orl_torch.planning.backends.replay import Replay
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backends.torch import Reference, Torch
 from orl_torch.planning.backends.triton import Triton
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Greedy
 from orl_torch.tracing import readable, traced
 
 REFERENCE = Reference()
 TORCH = Torch()
-NUMBA = Numba()
+NUMBA = Numba(), NumbaTails()
 
 ORDERS: dict[str, tuple[Backend, ...]] = {
-    "auto": (Triton(), NUMBA, TORCH),
-    "compiled": (Triton(), NUMBA, TORCH),
-    "triton": (Triton(anywhere=True), NUMBA, TORCH),
+    "auto": (Triton(), *NUMBA, TORCH, Replay()),
+    "compiled": (Triton(), *NUMBA, TORCH, Replay()),
+    "triton": (Triton(anywhere=True), *NUMBA, TORCH, Replay()),
     "reference": (),
 }
 """The back ends that each name tries in turn, before the reference."""
@@ -32,6 +37,9 @@ FREE_SWEEPS, FREE_WORK = 2, 1e8
 
 LONG_SWEEP = 1e10
 """A sweep that would take torch seconds may wait for the compiler, even as the first."""
+
+FIXED_POINT_STEPS = 100
+"""What a fixed point is taken to cost torch, in steps of a sweep."""
 
 _wanted = ContextVar("backend", default="auto")
 
@@ -82,6 +90,20 @@ class _Patience:
 _patience = _Patience()
 
 
+def compiles_fixed_point(backup: Backup) -> bool:
+    """Whether the compiled loop is to find this fixed point: that of one hard, discounted plan."""
+    name, mdp = _wanted.get(), backup.mdp
+    plain = backup.is_standard and type(backup.choice) is Greedy and mdp.scalar_discount < 1
+    if name == "reference" or traced() or not plain or math.prod(backup.lead) > 1:
+        return False
+    request = Request("values", mdp, (), backup)
+    if type(mdp.kernel) not in (DenseKernel, SparseKernel) or not can_read(request):
+        return False
+    if not _patience.over:
+        _patience.note(FIXED_POINT_STEPS * (STEP_OVERHEAD + step_work(mdp.kernel)))
+    return name != "auto" or _patience.over
+
+
 def choose(request: Request, counts: bool = False) -> Backend:
     """The first back end that supports `request`.
 
@@ -92,9 +114,11 @@ def choose(request: Request, counts: bool = False) -> Backend:
     if name == "reference" or traced():
         return REFERENCE
     if counts and not _patience.over and all(map(readable, request.tensors)):
-        _patience.note(mdp.horizon * (STEP_OVERHEAD + request.members * step_work(mdp.kernel)))
+        _patience.note(
+            mdp.finite_horizon * (STEP_OVERHEAD + request.members * step_work(mdp.kernel))
+        )
     waits = name == "auto" and not _patience.over
     for candidate in ORDERS[name]:
-        if not (waits and candidate is NUMBA) and candidate.supports(request):
+        if not (waits and candidate in NUMBA) and candidate.supports(request):
             return candidate
     return REFERENCE

@@ -39,9 +39,11 @@ class Sweep(ABC):
         mdp, lead = self.backup.mdp, self.backup.lead
         may_settle = lead[-1] == 1 and mdp.dtype == torch.float64  # float32 has no spare digits
         work = min(8, math.prod(lead)) * step_work(mdp.kernel)  # a test's cost grows too
-        stop, fewest = mdp.horizon, max(2, int(WORK_BETWEEN_TESTS // work))
+        stop, fewest = mdp.finite_horizon, max(2, int(WORK_BETWEEN_TESTS // work))
         while stop:
-            start = max(0, stop - max(fewest, (mdp.horizon - stop) // 5)) if may_settle else 0
+            start = (
+                max(0, stop - max(fewest, (mdp.finite_horizon - stop) // 5)) if may_settle else 0
+            )
             self.advance(start, stop)
             if start and self._finish(start):
                 break
@@ -72,7 +74,7 @@ class Sweep(ABC):
             low, high = low.clip(min=0), high.clip(max=0)  # lost mass takes its share of a shift
         if not (low <= high).all():
             return False
-        powers = self.backup.mdp.discount ** np.arange(1.0, steps + 1)
+        powers = self.backup.mdp.scalar_discount ** np.arange(1.0, steps + 1)
         v[..., :steps, :] = now + (low + high) / 2 * powers.cumsum()[::-1, None]
         return True
 
@@ -82,7 +84,7 @@ class Stepwise(Sweep):
 
     def __init__(self, backup: Backup) -> None:
         self.backup, mdp = backup, backup.mdp
-        self.v = mdp.rewards.new_zeros(*backup.lead[:-1], mdp.horizon + 1, mdp.states)
+        self.v = mdp.rewards.new_zeros(*backup.lead[:-1], mdp.finite_horizon + 1, mdp.states)
 
     @torch.no_grad()
     def advance(self, start: int, stop: int) -> None:
@@ -91,6 +93,6 @@ class Stepwise(Sweep):
 
     def later(self, step: int) -> Tensor:
         """The values after `step`. At the end they are zero, and need no product for each task."""
-        if step + 1 == self.backup.mdp.horizon:
+        if step + 1 == self.backup.mdp.finite_horizon:
             return self.v.new_zeros(1, self.v.shape[-1])
         return self.v.narrow(-2, step + 1, 1).contiguous()  # or a product runs task by task

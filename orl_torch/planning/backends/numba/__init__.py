@@ -10,6 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from orl_torch.kernels import SparseKernel
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.base import Request
 from orl_torch.planning.backends.sizes import (
@@ -18,16 +19,22 @@ from orl_torch.planning.backends.sizes import (
     is_small,
     row_length,
 )
+from orl_torch.planning.backends.torch import Reference
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import NUMBERS_AT_ONCE, Greedy, Soft
+from orl_torch.planning.risks import Risk
+from orl_torch.risk import L1, CVaR
 from orl_torch.tracing import readable
+
+LONGEST_SORTED = 256
+"""An insertion sort of longer rows could take longer than torch's sort."""
 
 
 class Numba:
     """Takes small steps, and the large ones where it can beat torch's threads."""
 
     def supports(self, request: Request) -> bool:
-        if not (all(map(readable, request.tensors)) and request.compilable and _has_numba()):
+        if not can_read(request):
             return False
         mdp, backup = request.mdp, request.backup
         if is_small(mdp):
@@ -69,6 +76,33 @@ class Numba:
         from orl_torch.planning.backends.numba import sweeps
 
         return sweeps.forward(mdp, policy, inflow, discount, steps)
+
+
+class NumbaTails(Reference):
+    """Takes one hard, stationary plan under CVaR or an L1 ball, in a kernel with short rows."""
+
+    def supports(self, request: Request) -> bool:
+        mdp, backup, kernel = request.mdp, request.backup, request.mdp.kernel
+        if backup is None or not isinstance(backup.risk, Risk) or math.prod(backup.lead) > 1:
+            return False
+        if type(backup.risk.measure) not in (CVaR, L1) or type(backup.choice) is not Greedy:
+            return False
+        if backup.risk.ends is not None or isinstance(mdp.discount, Tensor):
+            return False
+        plain = request._replace(backup=None, inputs=backup.risk.tables)
+        if mdp.dtype != torch.float64 or type(kernel) is not SparseKernel or not can_read(plain):
+            return False
+        return kernel.matrix.longest <= LONGEST_SORTED
+
+    def backward(self, backup: Backup, for_gradient: bool) -> tuple[Tensor, Tensor | None]:
+        from orl_torch.planning.backends.numba import tails
+
+        return tails.values(backup), None
+
+
+def can_read(request: Request) -> bool:
+    """Whether any compiled loop could take its tensors."""
+    return all(map(readable, request.tensors)) and request.compilable and _has_numba()
 
 
 def eliminates(backup: Backup) -> bool:

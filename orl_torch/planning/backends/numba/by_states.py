@@ -30,7 +30,7 @@ class ByStates(Backward):
         shares = max(1, min(torch.get_num_threads(), entries // SHARE))
         size = -(-mdp.states // shares)
         taken, done = np.zeros((2, 16), np.int64)  # on cache lines of their own
-        inputs = self.kernel.factors, *self.tables, float(mdp.discount), *self.rule
+        inputs = self.kernel.factors, *self.tables, mdp.scalar_discount, *self.rule
 
         def task(first: int, last: int) -> None:
             space = np.zeros(8 + 2 * padded(size * mdp.actions) + size)

@@ -35,7 +35,7 @@ class Elimination(Stepwise):
     def __init__(self, backup: Backup) -> None:
         super().__init__(backup)
         self.mdp = mdp = backup.mdp
-        self.values = self.v.numpy().reshape(-1, mdp.horizon + 1, mdp.states)
+        self.values = self.v.numpy().reshape(-1, mdp.finite_horizon + 1, mdp.states)
         self.table, self.rewards = floats(mdp.kernel.to_dense()), self._by_pair(mdp.rewards)
         self.wakes, self.gained = np.empty_like(self.rewards), np.zeros_like(self.rewards[:, 0])
         self.apart, sums = np.empty((mdp.states, 2)), np.empty((mdp.states, mdp.actions))
@@ -50,19 +50,21 @@ class Elimination(Stepwise):
     def advance(self, start: int, stop: int) -> None:
         ended = self.mdp.terminal.numpy().nonzero()
         for step in reversed(range(start, stop)):
-            now = self._every_row(step) if step + 1 == self.mdp.horizon else self._backup(step)
+            now = (
+                self._every_row(step) if step + 1 == self.mdp.finite_horizon else self._backup(step)
+            )
             now[ended] = 0
             self.values[:, step] = now.T
 
     def _backup(self, step: int) -> Any:
         """V [S, tasks]."""
         mdp, later = self.mdp, self.values[:, step + 1]
-        loop(_add_gains)(self.values, step, self.apart, float(mdp.discount), self.leak, self.gained)
+        loop(_add_gains)(self.values, step, self.apart, mdp.scalar_discount, self.leak, self.gained)
         due = loop(_count_due)(self.wakes, self.gained) if len(later) > 2 else self.read
         if len(later) > 2 and due > MOST_READ * self.wakes.size:
             return self._every_row(step)
         self.next[:, : mdp.states], now = later, np.empty_like(self.gained)
-        inputs = self.table, self.rewards, float(mdp.discount), self.next
+        inputs = self.table, self.rewards, mdp.scalar_discount, self.next
         counts: list[int] = []
 
         def read(first: int, last: int) -> None:
@@ -76,7 +78,7 @@ class Elimination(Stepwise):
         return now
 
     def _every_row(self, step: int) -> Any:
-        last = step + 1 == self.mdp.horizon
+        last = step + 1 == self.mdp.finite_horizon
         q = self.rewards if last else self._by_pair(self.backup.q(self.later(step), step).table)
         np.subtract(now := q.max(1, keepdims=True), q, out=self.wakes)
         self.gained[:] = 0

@@ -34,7 +34,7 @@ class Lone(Sweep):
         states, actions = padded(self.kernel.factors.states), self.kernel.factors.actions
         entries, args = (
             states * actions * self.length,
-            (start, stop, float(self.backup.mdp.discount)),
+            (start, stop, self.backup.mdp.scalar_discount),
         )
         space = 8 + 2 * (states + states * actions + entries)
         self.batch.run(

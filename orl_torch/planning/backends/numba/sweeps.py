@@ -36,10 +36,10 @@ class Backward(Sweep):
         else:
             self.rule = loops.GREEDY, TIE_WIDTH
             if isinstance(backup.choice, Soft):
-                self.rule = loops.SOFT, backup.choice.temperature
+                self.rule = loops.SOFT, float(backup.choice.temperature)
             mask = barred(mdp, batch)
             if with_policy:
-                self.policy, policy = batch.empty(mdp.horizon, mdp.states, mdp.actions)
+                self.policy, policy = batch.empty(mdp.finite_horizon, mdp.states, mdp.actions)
         terminal, rewards = mdp.terminal.contiguous().numpy(), batch.table(mdp.rewards, 2)
         self.tables = terminal, rewards, mask, policy, v
 
@@ -47,14 +47,14 @@ class Backward(Sweep):
         """Steps `start` to `stop` from the values at `stop`."""
         kernel, work = self.kernel.factors, (stop - start) * step_work(self.mdp.kernel)
         space = 3 * kernel.size + self.kernel.panels
-        settings = start, stop, self.solves, float(self.mdp.discount), *self.rule
+        settings = start, stop, self.solves, self.mdp.scalar_discount, *self.rule
         self.batch.run(loops.backward, space, work, (kernel, *self.tables, *settings), self.kernel)
 
 
 def with_policy(backup: Backup, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """A plan's values and its policy, from one sweep."""
     sweep = Backward(backup, True, known)
-    sweep.advance(0, backup.mdp.horizon)
+    sweep.advance(0, backup.mdp.finite_horizon)
     return sweep.v.to(backup.mdp.dtype), sweep.policy.to(backup.mdp.dtype)
 
 
@@ -65,19 +65,19 @@ def forward(
     own = mdp.kernel.shape[:-4]
     batch = grouped(common_lead(inflow.shape[:-2], policy.shape[:-3], own), mdp.kernel)
     kernel = Factoring(mdp.kernel, batch)
-    states, on_states = batch.empty(mdp.horizon, mdp.states)
+    states, on_states = batch.empty(mdp.finite_horizon, mdp.states)
     pairs, on_pairs = batch.empty(steps, mdp.states, mdp.actions)
     inputs = kernel.factors, mdp.terminal.contiguous().numpy(), batch.table(policy, 2)
     flows = batch.table(inflow, 1), on_states, on_pairs if steps else batch.nothing
-    settings = inflow.shape[-2], mdp.horizon, float(discount)
-    space, work = kernel.factors.size + kernel.panels, mdp.horizon * step_work(mdp.kernel)
+    settings = inflow.shape[-2], mdp.finite_horizon, float(discount)
+    space, work = kernel.factors.size + kernel.panels, mdp.finite_horizon * step_work(mdp.kernel)
     batch.run(loops.forward, space, work, (*inputs, *flows, *settings), kernel)
     return states.to(mdp.dtype), pairs.to(mdp.dtype)
 
 
 def values(mdp: MDP, batch: Batch) -> tuple[Tensor, Table]:
     """Room for V [..., H+1, S], with zeros at the horizon."""
-    v, table = batch.empty(mdp.horizon + 1, mdp.states)
+    v, table = batch.empty(mdp.finite_horizon + 1, mdp.states)
     table.flat.reshape(-1, *v.shape[-2:])[:, -1] = 0
     return v, table
 

@@ -95,7 +95,7 @@ def _fits(request: Request) -> bool:
     pairs = mdp.states * mdp.actions
     if max(pairs, *(x.shape[-3:].numel() for x in mdp.kernel.tensors)) > 2**30:
         return False
-    return request.result == "values" or request.members * mdp.horizon * pairs <= MOST_VISITS
+    return request.result == "values" or request.members * mdp.finite_horizon * pairs <= MOST_VISITS
 
 
 def _pays(request: Request) -> bool:

@@ -56,7 +56,7 @@ def launch_teams(program: Any, batch: Batch, tiling: Tiling, *operands: Any, **f
     try:
         launch(
             program, mdp.device, (batch.members, tiling.team), *operands,
-            batch.spans, counters, mdp.horizon, **flags,
+            batch.spans, counters, mdp.finite_horizon, **flags,
             S=mdp.states, A=mdp.actions, BS=tiling.states, BA=power_of_two(mdp.actions),
             HELD=tiling.held, num_warps=tiling.warps, num_stages=tiling.stages,
             maxnreg=tiling.registers, launch_cooperative_grid=tiling.team > 1,

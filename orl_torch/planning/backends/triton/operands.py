@@ -122,7 +122,9 @@ class Batch:
             inner = None if term.inner is None else self._inner(term.inner, tiling)
             scaled = None
             if forward and term.scale is not None:
-                scaled = self.empty(mdp.horizon, mdp.states * (1 if term.shared else mdp.actions))
+                scaled = self.empty(
+                    mdp.finite_horizon, mdp.states * (1 if term.shared else mdp.actions)
+                )
             tables = self.table(term.scale, 2), self.table(scaled, 1)
             outer = self._matrix(term.outer, width, 0 if inner is None else inner.PARTS.value)
             products.append(Product(outer, inner, *tables, _constant(term.shared)))
@@ -135,7 +137,7 @@ class Batch:
         width = min(power_of_two(factor.columns), entries)
         height = min(power_of_two(factor.rows), entries // width)
         parts = min(MOST_PARTS, factor.columns // PART_LENGTH, tiling.team // factor.rows) or 1
-        products = self._table(self.empty(self.mdp.horizon, 2 * parts * factor.rows), 1)
+        products = self._table(self.empty(self.mdp.finite_horizon, 2 * parts * factor.rows), 1)
         matrix = self._matrix(factor, width, 0)
         return Inner(matrix, products, _constant(height), _constant(parts))
 

@@ -26,15 +26,15 @@ def backward(
     batch = Batch(mdp, backup.lead[:-1])
     terms = terms_of(mdp.kernel, transposed=False)
     tiles = tiling_for(batch, terms, power_of_two(mdp.actions))
-    v = batch.empty(mdp.horizon + 1, mdp.states) if known is None else known
-    policy = batch.empty(mdp.horizon, mdp.states, mdp.actions) if with_policy else None
+    v = batch.empty(mdp.finite_horizon + 1, mdp.states) if known is None else known
+    policy = batch.empty(mdp.finite_horizon, mdp.states, mdp.actions) if with_policy else None
     given = backup.choice.given if isinstance(backup.choice, Fixed) else None
     allowed = mdp.allowed if mdp.has_mask and given is None else None
     choices = [batch.table(x, 2) for x in (mdp.rewards, allowed, given)]
     launching.launch_teams(
         loops.backward, batch, tiles,
         batch.model(mdp, terms, tiles), *choices, batch.table(v, 1), batch.table(policy, 2),
-        float(mdp.discount), *temperature_of(backup), TIE_WIDTH,
+        mdp.scalar_discount, *temperature_of(backup), TIE_WIDTH,
         RULE=RULES[type(backup.choice)], SOLVES=known is None,
         VARIES=any(x is not None and x.VARIES.value for x in choices),
     )  # fmt: skip
@@ -49,14 +49,14 @@ def forward(
     batch = Batch(mdp, common_lead(inflow.shape[:-2], policy.shape[:-3], mdp.kernel.shape[:-4]))
     terms = terms_of(mdp.kernel, transposed=True)
     tiles = tiling_for(batch, terms, 1)
-    mass = batch.empty(mdp.horizon, mdp.states)
-    visits = batch.empty(mdp.horizon, mdp.states, mdp.actions)
+    mass = batch.empty(mdp.finite_horizon, mdp.states)
+    visits = batch.empty(mdp.finite_horizon, mdp.states, mdp.actions)
     launching.launch_teams(
         loops.forward, batch, tiles, batch.model(mdp, terms, tiles, forward=True),
         batch.table(policy, 2), batch.table(inflow, 1),
         batch.table(mass, 1), batch.table(visits, 2), float(discount), inflow.shape[-2],
     )  # fmt: skip
-    if steps == mdp.horizon:
+    if steps == mdp.finite_horizon:
         return mass, visits
     return mass, visits.sum(-3, keepdim=True) if steps else visits[..., :0, :, :]
 
@@ -65,13 +65,14 @@ def tiling_for(batch: Batch, terms: Sequence[Term], height: int) -> Tiling:
     """For these `terms`, with `height` rows of a tile for each state."""
     mdp = batch.mdp
     rows = tuple(rows_of(term, height) for term in terms)
-    return tiling(mdp.states, rows, batch.members, launching.processors(mdp.device, mdp.horizon))
+    return tiling(
+        mdp.states, rows, batch.members, launching.processors(mdp.device, mdp.finite_horizon)
+    )
 
 
 def temperature_of(backup: Backup) -> tuple[float, float]:
     """The temperature and its inverse, which stays finite; zeros if the backup has none."""
     if not isinstance(backup.choice, Soft):
         return 0.0, 0.0
-    return backup.choice.temperature, min(
-        1 / backup.choice.temperature, torch.finfo(backup.mdp.dtype).max
-    )
+    temperature = float(backup.choice.temperature)
+    return temperature, min(1 / temperature, torch.finfo(backup.mdp.dtype).max)

@@ -29,12 +29,17 @@ def values(backup: Backup) -> Tensor:
         table, copy_of = kernel.to_dense().reshape(-1, mdp.states), None
     rewards = mdp.rewards.reshape(-1, mdp.states * mdp.actions).T
     allowed = mdp.allowed if mdp.has_mask else None
-    settings = mdp.horizon, RULES[type(backup.choice)], float(mdp.discount), *temperature_of(backup)
-    size = table.numel() + mdp.horizon * mdp.states * rewards.shape[1]
+    settings = (
+        mdp.finite_horizon,
+        RULES[type(backup.choice)],
+        mdp.scalar_discount,
+        *temperature_of(backup),
+    )
+    size = table.numel() + mdp.finite_horizon * mdp.states * rewards.shape[1]
     inputs = table, copy_of, rewards, allowed, mdp.terminal
     v = replayed(partial(_solve, *settings), settings, inputs, size)
     by_task = v.permute(2, 0, 1).clone(memory_format=torch.contiguous_format)
-    return by_task.view(*backup.lead[:-1], mdp.horizon + 1, mdp.states)
+    return by_task.view(*backup.lead[:-1], mdp.finite_horizon + 1, mdp.states)
 
 
 def _solve(

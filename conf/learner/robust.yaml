@@ -1,0 +1,3 @@
+_target_: orl_torch.learners.Robust
+scale: 0.25
+risk: 0.05
