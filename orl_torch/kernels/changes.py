@@ -66,10 +66,10 @@ def _checksum(array: Tensor | np.ndarray, numbers: int = CHECKED_NUMBERS) -> int
     if isinstance(array, Tensor):
         if traced() or not readable(array):
             return 0
-        array = array.detach()
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
+        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     if array.size > numbers:
-        array = array.flat[:: array.size // numbers | 1]
+        flat = array.ravel() if array.flags.c_contiguous else array.flat
+        array = flat[:: array.size // numbers | 1]
     return zlib.crc32(array.tobytes())
 
 

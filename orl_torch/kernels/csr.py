@@ -54,6 +54,13 @@ class SparseMatrix:
         return _compress(self.rows, self.columns, self.values.detach(), size)
 
     @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """The entries, row starts and columns of `whole` in NumPy, with unsigned 32-bit indices."""
+        csr = self.whole
+        index = (x.numpy().view("uint32") for x in (csr.crow_indices(), csr.col_indices()))
+        return csr.values().numpy(), *index
+
+    @cached_property
     def transposed(self) -> Tensor:
         csr = self.distinct
         rows, order = csr.col_indices().sort(stable=True)

@@ -54,8 +54,6 @@ class Solution:
         v: state values [..., H+1, S]; the last step holds the terminal values, or zero. Without a
             horizon they are [..., 1, S], and H is 1 in the other shapes.
         value: the value from the start distribution [...].
-        bound: without a horizon, a bound [...] on max |v - the exact values|. It is NaN for a
-            user's risk or choice, of which nothing is known. With a horizon it is None.
 
     `q`, `policy` and `log_policy` are computed from the MDP when they are first read. That is
     refused if its tensors have changed in place since, as by an optimizer's step.
@@ -69,11 +67,10 @@ class Solution:
         dtype: torch.dtype | None = None,
     ) -> None:
         mdp = backup.mdp
-        self.bound: Tensor | None = None
-        self._residual: float | Tensor = 0.0
+        self._found: endless.FixedPoint | None = None
         if mdp.horizon is None:
-            backup, v, self.bound, self._residual = endless.values(backup, tolerance)
-            first = v.select(-2, 0)
+            self._found = endless.values(backup, tolerance)
+            v, first = self._found.v, self._found.v.squeeze(-2)
         else:
             v, first = adjoint.values(backup)
             if backup.is_own and any_true(~v.isfinite()):
@@ -83,31 +80,46 @@ class Solution:
         if mdp.initial.ndim > 1:
             self.v = self._v = v.expand(*common_lead(v.shape[:-2], mdp.initial.shape[:-1]), -1, -1)
         self._read: dict[str, Tensor] = {}
-        self._backup, self._ends = backup, terminal_values is not None
+        self._given, self._ends = backup, terminal_values is not None
         if terminal_values is not None:
             step = torch.arange(v.shape[-2], device=mdp.device).unsqueeze(-1)
             pays = (step == (mdp.horizon or 1)) | mdp.terminal
             self.v = self._v + terminal_values.unsqueeze(-2) * pays
             first = self.v.select(-2, 0)
         self.value = (first * mdp.initial).sum(-1)
-        if dtype not in (None, mdp.dtype) and self.bound is not None:
-            rounding = torch.finfo(dtype).eps * self.v.detach().abs().amax((-2, -1))
-            self.bound = (self.bound + rounding).to(dtype)
+        if dtype not in (None, v.dtype):
             self.v, self.value = self.v.to(dtype), self.value.to(dtype)
         self._solved_from = None if traced() else glance(backup.tensors)
 
+    @property
+    def bound(self) -> Tensor | None:
+        """Without a horizon, a bound [...] on max |v - the exact values|; with one, None.
+
+        It is NaN for a user's risk or choice, which need not be a contraction.
+        """
+        if self._found is None:
+            return None
+        bound = torch.as_tensor(self._found.certificate.bound, dtype=torch.float64).detach()
+        rounding = torch.finfo(self.v.dtype).eps * self.v.detach().abs().amax((-2, -1))
+        bound = (rounding + (bound[..., 0, 0] if bound.ndim else bound)).to(self.v.dtype)
+        return torch.full_like(bound, torch.nan) if self._given.is_own else bound
+
+    @property
+    def _backup(self) -> Backup:
+        return self._given if self._found is None else endless.with_ties(self._given, self._found)
+
     def _check_unchanged(self) -> None:
-        if self._solved_from not in (None, glance(self._backup.tensors)):
+        if self._solved_from not in (None, glance(self._given.tensors)):
             raise InputError(
                 "the MDP or the policy changed in place after it was solved: solve it again, or "
                 "read the solution's q and policy before the change"
             )
 
     def _before(self, v: Tensor) -> Tensor:
-        return v if self._backup.mdp.horizon is None else v[..., :-1, :]
+        return v if self._given.mdp.horizon is None else v[..., :-1, :]
 
     def _after(self, v: Tensor) -> Tensor:
-        return v if self._backup.mdp.horizon is None else v[..., 1:, :]
+        return v if self._given.mdp.horizon is None else v[..., 1:, :]
 
     def _action_values(self) -> ActionValues:
         """What a user's function closes over cannot be watched, so it must give the same values."""
@@ -116,7 +128,8 @@ class Solution:
         if backup.is_own or not built_in(backup.mdp.kernel):
             v = self._before(self._v).detach()
             rounding = torch.finfo(v.dtype).eps ** 0.7 * (v.abs().amax() + q.table.abs().amax())
-            if any_true((backup.value(q) - v).abs() > 2 * self._residual + rounding):
+            residual = 0 if self._found is None else self._found.certificate.residual
+            if any_true((backup.value(q) - v).abs() > 2 * residual + rounding):
                 raise InputError(
                     "the risk, the choice or the kernel gives other values than when it was "
                     "solved: solve it again, or read the solution's q and policy before a change"
@@ -133,7 +146,7 @@ class Solution:
         q = self._for_each_step(self._action_values().masked())
         if not self._ends:
             return q
-        return q + (self._before(self.v) * self._backup.mdp.terminal).unsqueeze(-1)
+        return q + (self._before(self.v) * self._given.mdp.terminal).unsqueeze(-1)
 
     @property
     @_kept
@@ -167,7 +180,7 @@ class Solution:
 
         `weights` [N, K] mix the kernel's basis rows, and `rewards` are [N] or [..., T, N].
         """
-        mdp, kernel = self._backup.mdp, self._backup.mdp.kernel
+        mdp, kernel = self._given.mdp, self._given.mdp.kernel
         if not isinstance(kernel, LowRankKernel) or self._backup.risk is not EXPECTATION:
             raise InputError("q_for needs an MDP with a low-rank kernel, and no risk")
         if not traced():

@@ -93,7 +93,7 @@ _patience = _Patience()
 def compiles_fixed_point(backup: Backup) -> bool:
     """Whether the compiled loop is to find this fixed point: that of one hard, discounted plan."""
     name, mdp = _wanted.get(), backup.mdp
-    plain = backup.is_standard and type(backup.choice) is Greedy and mdp.scalar_discount < 1
+    plain = backup.is_standard and type(backup.choice) is Greedy
     if name == "reference" or traced() or not plain or math.prod(backup.lead) > 1:
         return False
     request = Request("values", mdp, (), backup)

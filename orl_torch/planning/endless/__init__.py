@@ -1,5 +1,6 @@
 """Planning without a last step: the fixed point of a backup, and its implicit gradients."""
 
-from orl_torch.planning.endless.solve import Solved, values, visits
+from orl_torch.planning.endless.newton import FixedPoint
+from orl_torch.planning.endless.solve import values, visits, with_ties
 
-__all__ = ["Solved", "values", "visits"]
+__all__ = ["FixedPoint", "values", "visits", "with_ties"]

@@ -29,9 +29,15 @@ INEXACT_ROUNDS = 20
 FORCING = 1e-3
 """The residual of a rough solution, relative to that of the round."""
 
+MOST_MASS = 1 + sum_tolerance(torch.float32)
+"""An MDP's rows were checked to sum to no more. Only a discount near 1 needs their true sums."""
+
 MOST_ROUNDS = 100_000
 OWN_ROUNDS, OWN_STEPS = 40, (0, 30, 300, 3_000, 30_000)
 """For a user's function: the rounds of an attempt, and the plain backups before each attempt."""
+
+Steps = float | Tensor | None
+"""As in `Certificate`; None without a discount."""
 
 
 class FixedPoint(NamedTuple):
@@ -50,25 +56,23 @@ def chain_of(backup: Backup, v: Tensor, policy: Tensor, like: Chain | None = Non
     return Chain(backup.risk.chain(mdp, v, weights), like)
 
 
-def effective_steps(backup: Backup) -> Tensor | None:
+def effective_steps(backup: Backup) -> Steps:
     """1 / (1 - the factor by which a backup shrinks differences); None if it need not shrink."""
-    mdp = backup.mdp
-    discount = torch.as_tensor(with_axes(mdp.discount, 2), dtype=torch.float64, device=mdp.device)
-    # The sums were checked to within this. Only a discount near 1 needs them better.
-    most = 1 + 2 * sum_tolerance(torch.float32)
-    if any_true(discount == 1):
-        return None
-    if any_true(discount > 1 - 100 * (most - 1)):
+    mdp, discount = backup.mdp, with_axes(backup.mdp.discount, 2)
+    discount = discount.detach() if isinstance(discount, Tensor) else discount
+    highest = float(unwrapped(discount).max()) if isinstance(discount, Tensor) else discount
+    most = MOST_MASS
+    if 1 - 2 * (MOST_MASS - 1) < highest < 1:
         mass = mdp.kernel.mass() * mdp.live
         if isinstance(backup.choice, Fixed):
             mass = (mass * backup.choice.given).sum(-1)
         most = max(1, float(unwrapped(mass.detach()).max()))
-    return None if any_true(discount * most >= 1) else 1 / (1 - discount.detach() * most)
+    return None if highest * most >= 1 else 1 / (1 - discount * most)
 
 
-def fixed_point(backup: Backup, tolerance: float | None) -> FixedPoint:
+def fixed_point(backup: Backup, steps: Steps, tolerance: float | None) -> FixedPoint:
     """The values of `backup`, with a certificate for each member of its batch [..., 1, 1]."""
-    v, steps = backup.zeros().expand(*backup.lead, -1), effective_steps(backup)
+    v = backup.zeros().expand(*backup.lead, -1)
     if backup.is_own:
         return _of_own_function(backup, v, steps, tolerance)
     policy = None
@@ -100,7 +104,7 @@ class _NoConvergenceError(InputError):
 class _Newton:
     """`steps` is as in `Certificate`. If it is None, each chain is checked to end, and gives it."""
 
-    def __init__(self, backup: Backup, steps: Tensor | None, tolerance: float | None) -> None:
+    def __init__(self, backup: Backup, steps: Steps, tolerance: float | None) -> None:
         self.backup = backup
         self.discounted = steps is not None
         self.steps = steps
@@ -209,7 +213,7 @@ def _steps_to_end(backup: Backup, chain: Chain, stuck: Tensor) -> Tensor:
 
 
 def _of_own_function(
-    backup: Backup, v: Tensor, steps: Tensor | None, tolerance: float | None
+    backup: Backup, v: Tensor, steps: Steps, tolerance: float | None
 ) -> FixedPoint:
     """Newton's method may fail here, so plain backups bring it ever nearer before it starts."""
     for count in OWN_STEPS:

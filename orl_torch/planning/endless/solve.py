@@ -1,6 +1,7 @@
 """Values and visits without a last step, with their gradients."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,38 +14,42 @@ from orl_torch.planning.backends.sizes import built_in
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Fixed, Greedy
 from orl_torch.planning.endless.implicit import implicit
-from orl_torch.planning.endless.newton import FixedPoint, chain_of, ending_chain, fixed_point
+from orl_torch.planning.endless.newton import (
+    FixedPoint,
+    chain_of,
+    effective_steps,
+    ending_chain,
+    fixed_point,
+)
 from orl_torch.tracing import traced
 
 
-class Solved(NamedTuple):
-    """`v` [..., 1, S], within `bound` [...] of the fixed point.
-
-    A backup moves it by `residual`. `backup` is the one that was given, but it knows its ties.
-    """
-
-    backup: Backup
-    v: Tensor
-    bound: Tensor
-    residual: float | Tensor
-
-
-def values(backup: Backup, tolerance: float | None = None) -> Solved:
+def values(backup: Backup, tolerance: float | None = None) -> FixedPoint:
     """The fixed point of `backup`, differentiable twice in all that it reads."""
-    with torch.no_grad():
-        found = _constant(backup, tolerance)
-        certificate, v = found.certificate, found.v.detach()
-        if type(backup.choice) is Greedy:
-            backup = Backup(backup.mdp, _with_ties(found), backup.risk)
-        bound = torch.as_tensor(certificate.bound, dtype=v.dtype).detach()
-        bound = bound[..., 0, 0] if bound.ndim else bound.expand(v.shape[:-2])
-        if backup.is_own:
-            bound = torch.full_like(bound, torch.nan)
-    if _is_followed(backup, v):
+    steps = effective_steps(backup)
+    if isinstance(steps, float) and backends.compiles_fixed_point(backup):
+        found = _compiled()(backup, steps, tolerance)
+    else:
         with torch.no_grad():
-            chain = chain_of(backup, v, backup.policy(v, 0))
-        v = implicit(v, lambda x: backup(x, 0), chain.solve)
-    return Solved(backup, v, bound, certificate.residual)
+            found = fixed_point(backup, steps, tolerance)
+    if not _is_followed(backup, found.v):
+        return found
+    backup, v = with_ties(backup, found), found.v.detach()
+    with torch.no_grad():
+        chain = chain_of(backup, v, backup.policy(v, 0))
+    return found._replace(v=implicit(v, lambda x: backup(x, 0), chain.solve))
+
+
+def with_ties(backup: Backup, found: FixedPoint) -> Backup:
+    """`backup`, with ties as wide as the error of `found`.
+
+    Without a discount the lowest of tied actions may never end, so the solver's own are kept.
+    """
+    if type(backup.choice) is not Greedy:
+        return backup
+    if found.ending_policy is not None:
+        return Backup(backup.mdp, Fixed(found.ending_policy.detach()), backup.risk)
+    return Backup(backup.mdp, Greedy(with_axes(found.certificate.tie_width, 1)), backup.risk)
 
 
 def visits(mdp: MDP, policy: Tensor) -> Tensor:
@@ -63,20 +68,11 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
     return mass.unsqueeze(-1) * taken
 
 
-def _constant(backup: Backup, tolerance: float | None) -> FixedPoint:
-    if backends.compiles_fixed_point(backup):
-        from orl_torch.planning.endless import compiled
+@cache
+def _compiled() -> Callable[[Backup, float, float | None], FixedPoint]:
+    from orl_torch.planning.endless.compiled import fixed_point  # which imports Numba
 
-        if (found := compiled.fixed_point(backup, tolerance)) is not None:
-            return found
-    return fixed_point(backup, tolerance)
-
-
-def _with_ties(found: FixedPoint) -> Greedy | Fixed:
-    """Without a discount the lowest of tied actions may never end, so the solver's own are kept."""
-    if found.ending_policy is not None:
-        return Fixed(found.ending_policy.detach())
-    return Greedy(with_axes(found.certificate.tie_width, 1))
+    return fixed_point
 
 
 def _is_followed(backup: Backup, v: Tensor) -> bool:

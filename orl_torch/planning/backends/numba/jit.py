@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 THREAD_WORK = 2**21
 """The multiply-adds that make a thread worth waking."""
 
-# The loops allocate nothing, so they need no reference counts, which slow calls and compiling.
+# A loop that allocates nothing needs no reference counts, which slow calls and compiling.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
@@ -38,7 +38,7 @@ def helper(function: Function) -> Function:
 
 
 @cache
-def loop(function: Any, width: int = 1) -> Callable[..., Any]:
+def loop(function: Any, width: int = 1, allocates: bool = False) -> Callable[..., Any]:
     """`function`, compiled at its first call or read from Numba's cache.
 
     That cache misses a change in another file, and processes that add two signatures under one
@@ -46,9 +46,10 @@ def loop(function: Any, width: int = 1) -> Callable[..., Any]:
     """
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{width}_{_digest(function.__code__.co_filename)}"
-    plain = numba.njit(named, **_OPTIONS)
+    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates}
+    plain = numba.njit(named, **options)
     try:
-        cached = numba.njit(named, cache=True, **_OPTIONS)
+        cached = numba.njit(named, cache=True, **options)
         files = _CacheFiles(Path(cached.stats.cache_path), named.__qualname__)
         files.remove_if_damaged()
     except (RuntimeError, OSError):  # no folder can be written to

@@ -24,17 +24,16 @@ def values(backup: Backup) -> Tensor:
     mdp, risk, kernel = backup.mdp, backup.risk, backup.mdp.kernel
     assert isinstance(risk, Risk)
     assert isinstance(kernel, SparseKernel)
-    csr, pairs = kernel.matrix.whole, kernel.shape[-3:-1]
-    starts = csr.crow_indices().numpy().view(np.uint32)
-    columns, chances = csr.col_indices().numpy().view(np.uint32).copy(), csr.values().numpy().copy()
+    (chances, starts, columns), pairs = kernel.matrix.arrays, kernel.shape[-3:-1]
     tables = mdp.masked(mdp.rewards), *risk.tables
     rewards, parameter = (
         x.detach().expand(*x.shape[:-2], *pairs).flatten().contiguous().numpy() for x in tables
     )
     v = np.zeros((mdp.finite_horizon + 1, mdp.states))
     loop(_backward)(
-        starts, columns, chances, rewards, parameter, mdp.terminal.contiguous().numpy(), v,
-        mdp.scalar_discount, type(risk.measure) is CVaR, sum_tolerance(mdp.dtype),
+        starts, columns.copy(), chances.copy(), rewards, parameter,
+        mdp.terminal.contiguous().numpy(), v, mdp.scalar_discount, type(risk.measure) is CVaR,
+        sum_tolerance(mdp.dtype),
     )  # fmt: skip
     return torch.from_numpy(v).view(*backup.lead[:-1], -1, mdp.states)
 
