@@ -1,8 +1,9 @@
 """A kernel given by a function, whose table is never built."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -20,13 +21,19 @@ from orl_torch.checks import (
 )
 from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import DenseCategorical
-from orl_torch.tracing import traced
+from orl_torch.modes import full_precision
+from orl_torch.tracing import row_by_row, traced
 
 Step = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Any]]
 
 ON_A_CPU = 2**20
 ON_A_GPU = 2**25
 """The outcomes that are computed at once."""
+
+RECOMPUTED_PARTS = 8
+"""Under autograd a part is so many times as large. Each one leaves small arrays behind, and those
+would fragment the memory that parts of the usual size reuse.
+"""
 
 
 class FunctionKernel(Kernel):
@@ -82,33 +89,63 @@ class FunctionKernel(Kernel):
         other.shape = torch.Size([self.states, 1, self.states])
         return other
 
-    def by_parts(self, function: Callable[[Tensor], Tensor], copies: int = 1) -> Tensor:
-        """`function` of each of `parts` [..., N, A], joined. Autograd recomputes each part."""
-        parts = self.parts(copies)
-        if len(parts) > 1 and torch.is_grad_enabled() and not traced():
-            return torch.cat([checkpoint(function, x, use_reentrant=False) for x in parts], -2)
-        return torch.cat([function(part) for part in parts], -2)
+    @property
+    def is_trained(self) -> bool:
+        """Whether autograd follows a tensor that `step` closes over."""
+        first = torch.arange(1, device=self.device)
+        return torch.is_grad_enabled() and self.outcomes(first)[1].requires_grad
 
     def expect(self, values: Tensor) -> Tensor:
+        if values.requires_grad and not (traced() or self.is_trained):
+            product: Tensor = _Product.apply(values, self, False)  # type: ignore[no-untyped-call]
+            return product
+        return self._expect(values)
+
+    def push(self, visits: Tensor) -> Tensor:
+        if traced() or self.is_trained:
+            return self._push(visits)
+        product: Tensor = _Product.apply(visits, self, True)  # type: ignore[no-untyped-call]
+        return product
+
+    def _expect(self, values: Tensor) -> Tensor:
         def of(states: Tensor) -> Tensor:
             following, chances = self.outcomes(states)
-            reached = values.index_select(-1, following.flatten())
+            index = following.flatten().expand(*values.shape[:-1], -1)
+            reached = values.gather(-1, index)  # which uses threads, unlike `index_select`
             reached = reached.view(*values.shape[:-1], *following.shape)
             if chances.shape[-1:] == (self.events,) == (chances.numel(),):
                 return reached @ chances.flatten()
             return (reached * chances).sum(-1)
 
-        return self.by_parts(of, values.shape[:-1].numel())
+        return self._joined(of, values.shape[:-1])
 
-    def push(self, visits: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or traced():
-            return super().push(visits)
-        mass = visits.new_zeros(*visits.shape[:-2], self.states)
-        for states in self.parts(visits.shape[:-2].numel()):
+    def _push(self, visits: Tensor) -> Tensor:
+        def of(states: Tensor) -> Tensor:
             following, chances = self.outcomes(states)
             moved = visits[..., states, :, None] * chances.expand_as(following)
-            mass.index_add_(-1, following.flatten(), moved.flatten(-3))
-        return mass
+            mass = moved.new_zeros(*visits.shape[:-2], self.states)
+            return mass.index_add(-1, following.flatten(), moved.flatten(-3))
+
+        return reduce(torch.add, (mass for _, mass in self._each(of, visits.shape[:-2])))
+
+    def _each(
+        self, function: Callable[[Tensor], Tensor], batch: torch.Size
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each of `parts` with its `function`, which autograd computes again when it needs it."""
+        parts = self.parts(batch.numel())
+        if len(parts) > 1 and not traced() and self.is_trained:
+            function = partial(checkpoint, function, use_reentrant=False)
+            parts = self.parts(batch.numel() / RECOMPUTED_PARTS)
+        return ((states, function(states)) for states in parts)
+
+    def _joined(self, function: Callable[[Tensor], Tensor], batch: torch.Size) -> Tensor:
+        """[*batch, S, A], from the `function` of each part."""
+        if traced() or self.is_trained:
+            return torch.cat([part for _, part in self._each(function, batch)], -2)
+        table = self._empty.new_empty(*batch, *self.shape[:-1])
+        for states, part in self._each(function, batch):
+            table[..., states, :] = part
+        return table
 
     def mass(self) -> Tensor:
         def of(states: Tensor) -> Tensor:
@@ -116,7 +153,7 @@ class FunctionKernel(Kernel):
             sums = chances.expand(*chances.shape[:-1], self.events).sum(-1)
             return sums.expand(following.shape[:-1])
 
-        return self.by_parts(of)
+        return self._joined(of, torch.Size())
 
     def to_dense(self) -> Tensor:
         check_size(
@@ -230,3 +267,18 @@ class _Call(NamedTuple):
         if not (isinstance(chances, Tensor) and chances.is_floating_point()):
             chances = torch.as_tensor(chances, dtype=torch.float64, device=self.device)
         return following.long(), chances
+
+
+class _Product(torch.autograd.Function):
+    """`expect` or `push` in a constant kernel. Each is the other's gradient, so nothing is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kernel: FunctionKernel, transposed: bool) -> Tensor:
+        ctx.other = kernel.expect if transposed else kernel.push
+        return kernel._push(x) if transposed else kernel._expect(x)
+
+    @staticmethod
+    @row_by_row
+    @full_precision
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.other(grad), None, None

@@ -7,14 +7,17 @@ from orl_torch.kernels.axes import common_lead, group
 from orl_torch.kernels.base import Kernel
 from orl_torch.kernels.dense import DenseKernel
 from orl_torch.kernels.function import FunctionKernel
+from orl_torch.kernels.listed import Listed
 from orl_torch.kernels.low_rank import LowRankKernel
 from orl_torch.kernels.scaled import ScaledKernel
 from orl_torch.kernels.sparse import SparseKernel
 from orl_torch.kernels.sum import SumKernel
 from orl_torch.tracing import traced
 
-MOST_KEPT = 2**26
-"""Of a `FunctionKernel`, one policy's rows are kept if they have no more entries than this."""
+KEPT_BY_PAIR, ALWAYS_KEPT, MOST_KEPT = 4, 2**24, 2**26
+"""One policy's rows of a `FunctionKernel` are kept if they have so many entries for each pair of
+the kernel, or no more than the second number; never with more than the third.
+"""
 
 
 def mixed(kernel: Kernel, weights: Tensor) -> Kernel:
@@ -81,28 +84,28 @@ def _mixed_sparse(kernel: SparseKernel, weights: Tensor) -> Kernel:
     shared, entry = by_entry.nonzero(as_tuple=True)
     state = rows[entry] // kernel.actions
     member = member_numbers(lead, own, kernel.device)[shared, state // states]
-    keys = (member * states + state % states) * states + kernel.keys[entry] % states
+    first, following = member * states, kernel.keys[entry] % states
     values = by_entry[shared, entry] * kernel.values[entry]
-    return SparseKernel(keys, values, (*lead, states, 1, states))
+    return Listed(first + state % states, first + following, values, lead, states)
 
 
 def _mixed_function(kernel: FunctionKernel, weights: Tensor) -> Kernel:
-    """Only the pairs with weight are computed, and events in a row with one next state merge."""
-    keys, values, count = [], [], 0
+    """Only the pairs with weight are computed. Successive events with one next state are merged."""
+    parts, count = [], 0
+    most = min(max(KEPT_BY_PAIR * weights.numel(), ALWAYS_KEPT), MOST_KEPT)
     for pairs in kernel.runs(weights.nonzero()):
         states, actions = pairs.T
         following, chances = kernel.outcomes(states, actions)
         cells = (states.view(-1, 1, 1) * kernel.states + following).flatten()
         shares = (weights[states, actions].view(-1, 1, 1) * chances).expand_as(following)
         cells, slot = torch.unique_consecutive(cells, return_inverse=True)
-        cells, sorted_slot = torch.unique(cells, return_inverse=True)
-        keys.append(cells)
-        values.append(
-            shares.new_zeros(len(cells)).index_add_(0, sorted_slot[slot], shares.flatten())
-        )
-        if (count := count + len(cells)) > MOST_KEPT:
+        values = shares.new_zeros(len(cells)).index_add_(0, slot, shares.flatten())
+        rows = cells // kernel.states
+        parts.append((rows.int(), (cells - rows * kernel.states).int(), values))
+        if (count := count + len(cells)) > most:
             return _on_demand(kernel, weights)
-    return SparseKernel(torch.cat(keys), torch.cat(values), (kernel.states, 1, kernel.states))
+    rows, columns, values = map(torch.cat, zip(*parts, strict=True))
+    return Listed(rows, columns, values, (), kernel.states)
 
 
 def _on_demand(kernel: FunctionKernel, weights: Tensor) -> Kernel:

@@ -10,8 +10,9 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from orl_torch.checks import InputError, broadcast
-from orl_torch.kernels import Kernel, SparseKernel
+from orl_torch.kernels import Kernel
 from orl_torch.kernels.axes import at_step, common_lead, group, ungroup
+from orl_torch.kernels.listed import Listed
 from orl_torch.kernels.mixing import member_numbers, mixed
 from orl_torch.mdp import MDP
 from orl_torch.planning.functions import reduced, slope
@@ -39,6 +40,13 @@ class Expectation:
     def chain(self, mdp: MDP, later: Tensor, weights: Tensor) -> Kernel:
         """sum_a weights[s, a] d risk[s, a] / dV in a stationary MDP: a kernel with one action."""
         return mixed(mdp.kernel, weights)
+
+
+class NoFuture(Expectation):
+    """The expectation of values that are known to be zero, without its product."""
+
+    def __call__(self, mdp: MDP, later: Tensor, step: int | None) -> Tensor:
+        return later.new_zeros(*later.shape, mdp.actions)
 
 
 class Risk(Expectation):
@@ -87,7 +95,7 @@ class Risk(Expectation):
         lead, values, parameter = self._grouped(mdp, successors, later, 0)
         members = member_numbers(lead, successors.own, mdp.device)
         by_pair = group(weights.flatten(-2), lead, successors.own).flatten(1)
-        keys, entries = [], []
+        parts = []
         for part in successors.parts:
             rows = part()
             following = rows.following.expand_as(rows.chances)
@@ -95,11 +103,12 @@ class Risk(Expectation):
             goes_on = following < values.shape[1] - 1
             shares = slopes * by_pair[:, rows.pairs, None] * goes_on
             state = rows.pairs.unsqueeze(-1) // mdp.actions
-            cells = (members[:, state // states] * states + state % states) * states
+            first = members[:, state // states] * states
             kept = goes_on.expand_as(shares) if traced() else shares != 0
-            keys.append((cells + following % states)[kept])
-            entries.append(shares[kept])
-        return SparseKernel(torch.cat(keys), torch.cat(entries), (*lead, states, 1, states))
+            entries = first + state % states, first + following % states, shares
+            parts.append([x.expand_as(shares)[kept] for x in entries])
+        sources, targets, shares = map(torch.cat, zip(*parts, strict=True))
+        return Listed(sources, targets, shares, lead, states)
 
     @property
     def _leads(self) -> list[torch.Size]:

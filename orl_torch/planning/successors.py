@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from orl_torch.checks import any_true, sum_tolerance
 from orl_torch.kernels import FunctionKernel, Kernel, SparseKernel
+from orl_torch.kernels.function import RECOMPUTED_PARTS
 from orl_torch.kernels.mixing import as_sparse
 
 
@@ -42,7 +43,8 @@ class Successors:
         self._end = self.own.numel() * kernel.states
         self._used = used.expand(kernel.shape[:-1]).flatten()
         if type(kernel) is FunctionKernel:
-            self.parts = [partial(self._computed, kernel, states) for states in kernel.parts()]
+            runs = kernel.parts(1 / RECOMPUTED_PARTS)
+            self.parts = [partial(self._computed, kernel, states) for states in runs]
             self.entries = kernel.shape[:-1].numel() * kernel.events
             return
         sparse = as_sparse(kernel)

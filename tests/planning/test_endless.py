@@ -180,6 +180,23 @@ def test_a_batch_is_its_members(kind, states, device):
         assert_near((visits[i, j, k].cpu() * one.rewards).sum(), best.value[i, j, k])
 
 
+@pytest.mark.parametrize(("kind", "lead"), [("dense", (2, 1, 1)), ("dense", ()), ("sparse", ())])
+@pytest.mark.parametrize("states", [5, 80])
+def test_a_compiled_batch_matches_the_reference(kind, lead, states):
+    rng = np.random.default_rng(0)
+    kernel, allowed = (
+        cases.kernel(kind, rng, lead, states, 3)[0],
+        cases.mask(rng, 2, 1, 1, states, 3),
+    )
+    mdp = orl.MDP(kernel, rng.random((3, 1, states, 3)), None, discount=0.99, allowed=allowed)
+    results = []
+    for name in ("reference", "compiled"):
+        with orl.backend(name):
+            found = orl.plan(mdp)
+        results.append((found.v, found.policy, found.bound < 1e-9))
+    assert_close(*results, rtol=1e-11, atol=0)
+
+
 @pytest.mark.parametrize("kind", [*cases.KINDS, "own"])
 @pytest.mark.parametrize("call", ["hard", "soft", "evaluate", "occupancy"])
 @pytest.mark.parametrize("discount", [0.9, 1.0])

@@ -1,6 +1,5 @@
 """The one place that decides which back end runs a sweep."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -91,16 +90,17 @@ _patience = _Patience()
 
 
 def compiles_fixed_point(backup: Backup) -> bool:
-    """Whether the compiled loop is to find this fixed point: that of one hard, discounted plan."""
+    """Whether the compiled loops are to find it: for hard plans in a dense or sparse kernel."""
     name, mdp = _wanted.get(), backup.mdp
     plain = backup.is_standard and type(backup.choice) is Greedy
-    if name == "reference" or traced() or not plain or math.prod(backup.lead) > 1:
+    if name == "reference" or traced() or not plain:
         return False
-    request = Request("values", mdp, (), backup)
-    if type(mdp.kernel) not in (DenseKernel, SparseKernel) or not can_read(request):
+    kernel, request = mdp.kernel, Request("values", mdp, backup.lead[:-1], backup)
+    is_sparse = type(kernel) is SparseKernel and kernel.shape[:-3].numel() == 1
+    if not ((is_sparse or type(kernel) is DenseKernel) and can_read(request)):
         return False
     if not _patience.over:
-        _patience.note(FIXED_POINT_STEPS * (STEP_OVERHEAD + step_work(mdp.kernel)))
+        _patience.note(FIXED_POINT_STEPS * (STEP_OVERHEAD + request.members * step_work(kernel)))
     return name != "auto" or _patience.over
 
 

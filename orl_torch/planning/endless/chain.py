@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from orl_torch.kernels import DenseKernel, Kernel, SparseKernel, SumKernel
+from orl_torch.kernels import DenseKernel, Kernel, SumKernel
 from orl_torch.kernels.axes import common_lead, group, ungroup
-from orl_torch.kernels.mixing import as_sparse
+from orl_torch.kernels.listed import Listed
 from orl_torch.modes import full_precision
 from orl_torch.tracing import row_by_row, traced
 
@@ -26,14 +26,19 @@ class Chain:
     """(I - M)^-1 for the constant `kernel` M [..., 1, S, 1, S], which includes the discount.
 
     torch takes small chains, and tables on a GPU or in a batch. SciPy takes the others, with a
-    batch as one block-diagonal matrix. `like` is an earlier chain whose method is tried first.
+    batch as one block-diagonal matrix. With `direct`, it begins with an LU.
     """
 
-    def __init__(self, kernel: Kernel, like: "Chain | None" = None) -> None:
+    def __init__(self, kernel: Kernel, direct: bool = False) -> None:
         self.kernel = kernel
-        self._direct = like is not None and like._system is not None and like._system.direct
+        self._direct = direct
         self._system: System | None = None
         self._factors: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def direct(self) -> bool:
+        """Whether an LU was needed, as it then may be for a chain like this one."""
+        return self._direct if self._system is None else self._system.direct
 
     def solve(self, b: Tensor, transposed: bool = False, rtol: float = 0.0) -> Tensor:
         """x = b + M x, or with the transpose, for `b` [..., 1, S]. Differentiable in `b`.
@@ -112,7 +117,7 @@ class Chain:
         """A preconditioner for a kernel that has no matrix: its sparse terms, or a small table."""
         kernel = self.kernel
         terms = kernel.terms if type(kernel) is SumKernel else ()
-        sparse = [x for x in terms if type(x) is SparseKernel and x.shape == kernel.shape]
+        sparse = [x for x in terms if _is_listed(x, kernel)]
         if sparse:
             return _as_matrix(SumKernel(*sparse))
         small = kernel.shape[:-3].numel() == 1 and kernel.shape.numel() <= MOST_CELLS
@@ -126,15 +131,18 @@ def _as_matrix(kernel: Kernel) -> Any:
     states = kernel.states
     if type(kernel) is DenseKernel:
         return kernel.table.view(states, states).cpu().double().numpy()
-    if (sparse := as_sparse(kernel)) is None:
+    if type(kernel) is SumKernel and all(_is_listed(x, kernel) for x in kernel.terms):
+        return sum(map(_as_matrix, kernel.terms))
+    if type(kernel) is not Listed:
         return None
-    size, keys = kernel.shape[:-1].numel(), sparse.keys
-    index = torch.int32 if max(size, len(keys)) < 2**31 else torch.int64
-    starts = torch.searchsorted(keys, torch.arange(size + 1, device=keys.device) * states)
-    columns = keys % states if size == states else keys // states**2 * states + keys % states
-    parts = sparse.values.double(), columns.to(index), starts.to(index)
-    values, columns, starts = (x.cpu().numpy() for x in parts)  # type: ignore[assignment]
-    return csr_array((values, columns, starts), (size, size))
+    index = kernel.rows.cpu().numpy(), kernel.columns.cpu().numpy()
+    return csr_array(
+        (kernel.values.cpu().double().numpy(), index), (kernel.shape[:-1].numel(),) * 2
+    )
+
+
+def _is_listed(term: Kernel, whole: Kernel) -> bool:
+    return type(term) is Listed and term.shape == whole.shape
 
 
 class _Solve(torch.autograd.Function):

@@ -55,16 +55,42 @@ _NO_INDEX = np.zeros(0, np.uint32)
 
 
 def fixed_point(backup: Backup, steps: float, tolerance: float | None) -> FixedPoint:
-    """As `newton.fixed_point`. `steps` is as in `Certificate`."""
-    mdp, rows = backup.mdp, _rows(backup.mdp.kernel)
-    rewards = mdp.masked(mdp.rewards).numpy(force=True).ravel()
-    terminal = mdp.terminal.numpy().ravel()
+    """As `newton.fixed_point`, for one member of a batch after another."""
+    mdp, lead = backup.mdp, backup.lead
+    rewards, terminal = mdp.masked(mdp.rewards).numpy(force=True), mdp.terminal.numpy().ravel()
+    if math.prod(lead) == 1:
+        v, found = _solve(mdp, _rows(mdp.kernel), rewards.ravel(), terminal, steps, tolerance)
+        return FixedPoint(torch.from_numpy(v.reshape(*lead, -1)), None, found)
+    values, (residual, size) = np.empty((*lead, mdp.states)), np.empty((2, *lead, 1))
+    rewards, (entries, *index) = (
+        np.broadcast_to(rewards, (*lead, *rewards.shape[-2:])),
+        _rows(mdp.kernel),
+    )
+    blocks = entries.reshape(*mdp.kernel.shape[:-3], -1)
+    for member in np.ndindex(lead):
+        own = tuple(i % n for i, n in zip(member[::-1], blocks.shape[-2::-1], strict=False))
+        given = (blocks[own[::-1]], *index), rewards[member].flatten(), terminal
+        values[member], found = _solve(mdp, *given, steps, tolerance)
+        residual[member], size[member] = found.residual, found.size
+    found = found._replace(residual=torch.from_numpy(residual), size=torch.from_numpy(size))
+    return FixedPoint(torch.from_numpy(values), None, found)
+
+
+def _solve(
+    mdp: MDP,
+    rows: tuple[Any, ...],
+    rewards: Any,
+    terminal: Any,
+    steps: float,
+    tolerance: float | None,
+) -> tuple[Any, Certificate]:
+    """V [S] for the `rows` of one kernel, and `rewards` [S * A] with minus infinity if masked."""
     if len(terminal) <= TINY:
         v, solve = np.zeros(len(terminal)), loop(loops.policy_iteration, allocates=True)
-        sizes = solve(*rows, mdp.scalar_discount, rewards, terminal, v, INEXACT_ROUNDS)
-        found = Certificate._make((*sizes, steps, _EPS, tolerance))
+        residual, size = solve(*rows, mdp.scalar_discount, rewards, terminal, v, INEXACT_ROUNDS)
+        found = Certificate(residual, size, steps, _EPS, tolerance)
         if found.suffices(0):
-            return FixedPoint(torch.from_numpy(v.reshape(*backup.lead, -1)), None, found)
+            return v, found
     search = _Search(mdp, rows, rewards, modulus=1 - 1 / steps)
     residual = size = search.begin(terminal)
     earlier, new, before = math.inf, len(search.v), 0
@@ -73,7 +99,7 @@ def fixed_point(backup: Backup, steps: float, tolerance: float | None) -> FixedP
             raise InputError("the values are not finite")
         found = Certificate(residual, size, steps, _EPS, tolerance)
         if found.suffices(earlier):
-            return FixedPoint(torch.from_numpy(search.v.reshape(*backup.lead, -1)), None, found)
+            return search.v, found
         rough = FORCING * residual if new and count < INEXACT_ROUNDS else 0
         search.evaluate(max(found.aim, rough), is_new=new > 0)
         if count >= SWEEPS_FROM and new > before / 2 > 0:

@@ -21,12 +21,13 @@ from orl_torch.planning.endless import ending
 from orl_torch.planning.endless.certificate import Certificate
 from orl_torch.planning.endless.chain import Chain
 from orl_torch.planning.functions import NOT_FINITE
+from orl_torch.planning.risks import NoFuture
 from orl_torch.tracing import unwrapped
 
 INEXACT_ROUNDS = 20
 """So many rounds may solve their system roughly. Later ones are exact, which must converge."""
 
-FORCING = 1e-3
+FORCING = 0.01
 """The residual of a rough solution, relative to that of the round."""
 
 MOST_MASS = 1 + sum_tolerance(torch.float32)
@@ -48,12 +49,12 @@ class FixedPoint(NamedTuple):
     certificate: Certificate
 
 
-def chain_of(backup: Backup, v: Tensor, policy: Tensor, like: Chain | None = None) -> Chain:
+def chain_of(backup: Backup, v: Tensor, policy: Tensor, direct: bool = False) -> Chain:
     """dT/dV at `v`, where dV/dQ is `policy`."""
     mdp = backup.mdp
     weights = with_axes(mdp.discount, 3) * policy * ~mdp.terminal.unsqueeze(-1)
     weights = weights.detach().unsqueeze(0) if weights.ndim == 2 else weights.detach()
-    return Chain(backup.risk.chain(mdp, v, weights), like)
+    return Chain(backup.risk.chain(mdp, v, weights), direct)
 
 
 def effective_steps(backup: Backup) -> Steps:
@@ -116,7 +117,8 @@ class _Newton:
         backup = self.backup
         earlier: float | Tensor = math.inf
         for count in range(most):
-            q = backup.q(v, 0)
+            is_zero = count == 0 and backup.risk is EXPECTATION and not any_true(v != 0)
+            q = ActionValues(backup.mdp, NoFuture() if is_zero else backup.risk, v, 0)
             improved = backup.value(q)
             residual = (improved - v).abs().amax(-1, keepdim=True)
             if any_true(~residual.isfinite()):
@@ -146,6 +148,12 @@ class _Newton:
                     v = backup(v, 0)
         raise _NoConvergenceError(f"the values have not converged after {most:,} rounds")
 
+    def _chain(self, v: Tensor, policy: Tensor) -> Chain:
+        direct = self.chain is not None and self.chain.direct
+        self.chain = None  # frees its memory first
+        self.chain = chain_of(self.backup, v, policy, direct)
+        return self.chain
+
     def _improved_policy(self, q: ActionValues, before: Tensor | None) -> Tensor:
         if type(self.backup.choice) is not Greedy:
             return self.backup.choice.policy(q)
@@ -159,10 +167,9 @@ class _Newton:
     ) -> Tensor:
         backup, v = self.backup, q.later
         if backup.risk is EXPECTATION or backup.is_own or isinstance(backup.choice, Fixed):
-            if self.discounted or self.chain is None:
-                self.chain = chain_of(backup, v, policy, self.chain)
+            chain = self._chain(v, policy) if self.discounted or self.chain is None else self.chain
             needed = float(unwrapped((found.aim / found.residual).nan_to_num(1)).min())
-            return v + self.chain.solve(improved - v, rtol=max(needed, FORCING if rough else 0))
+            return v + chain.solve(improved - v, rtol=max(needed, FORCING if rough else 0))
         bonus = improved - (policy * q.table).sum(-1)  # a soft choice's entropy
         paid = copy.copy(backup.mdp)
         paid.pair_rewards = backup.mdp.rewards + bonus.unsqueeze(-1)
@@ -178,15 +185,15 @@ class _Newton:
         """
         backup, mdp = self.backup, self.backup.mdp
         eps = torch.finfo(mdp.dtype).eps
-        self.chain = chain_of(backup, q.later, policy, self.chain)
-        stuck = ending.never_ending(mdp, self.chain.kernel)
+        chain = self._chain(q.later, policy)
+        stuck = ending.never_ending(mdp, chain.kernel)
         if any_true(stuck) and before is not None and isinstance(backup.choice, Greedy):
             gain = ((policy - before) * q.table).sum(-1)
             steps = self.steps if self.steps is not None else mdp.states
             policy = before.where((stuck & (gain <= 256 * eps * size * steps))[..., None], policy)
-            self.chain = chain_of(backup, q.later, policy, self.chain)
-            stuck = ending.never_ending(mdp, self.chain.kernel)
-        self.steps = _steps_to_end(backup, self.chain, stuck)
+            chain = self._chain(q.later, policy)
+            stuck = ending.never_ending(mdp, chain.kernel)
+        self.steps = _steps_to_end(backup, chain, stuck)
         return policy
 
 

@@ -83,5 +83,5 @@ def _is_followed(backup: Backup, v: Tensor) -> bool:
     if not torch.is_grad_enabled() or (built_in(kernel) and not backup.is_own):
         return False
     if type(kernel) is FunctionKernel and not backup.is_own:
-        return kernel.outcomes(torch.arange(1, device=kernel.device))[1].requires_grad
+        return kernel.is_trained
     return backup(v, 0).requires_grad
