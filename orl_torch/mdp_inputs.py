@@ -36,8 +36,7 @@ class Inputs(NamedTuple):
             )
         if lead and lead[-1] != 1 and self.horizon is None:
             raise InputError(
-                f"{name} has {lead[-1]} steps, but without a horizon nothing can vary by step: "
-                f"for a batch, add an axis of size 1 after it ({name}[:, None])"
+                f"{name} has {lead[-1]} steps, but without a horizon nothing can vary by step"
             )
         if lead and lead[-1] not in (1, self.horizon):
             raise InputError(f"{name} has {lead[-1]} steps, not 1 or the horizon, {self.horizon}")

@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_everything_public_has_a_docstring():
-    spaces = orl, orl.envs, orl.estimators, orl.learners, orl.theory
+    spaces = orl, orl.envs, orl.estimators, orl.learners, orl.risk, orl.theory
     public = [
         x for space in spaces for name in space.__all__ if callable(x := getattr(space, name))
     ]

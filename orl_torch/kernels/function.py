@@ -21,6 +21,7 @@ from orl_torch.checks import (
 )
 from orl_torch.kernels.base import Kernel, Sampler
 from orl_torch.kernels.categorical import DenseCategorical
+from orl_torch.kernels.sparse import SparseKernel
 from orl_torch.modes import full_precision
 from orl_torch.tracing import row_by_row, traced
 
@@ -166,6 +167,14 @@ class FunctionKernel(Kernel):
             return rows.scatter_add(-1, following, chances.expand_as(following))
 
         return torch.cat([of(states) for states in self.parts()])
+
+    def to_sparse(self) -> SparseKernel:
+        """The same kernel, stored as its entries."""
+        check_size("the entries", pairs=self.shape[:-1].numel(), events=self.events)
+        following, chances = self.outcomes(torch.arange(self.states, device=self.device))
+        pairs = torch.arange(self.shape[:-1].numel(), device=self.device).view(self.states, -1, 1)
+        keys = pairs * self.states + following
+        return SparseKernel(keys.flatten(), chances.expand_as(keys).flatten(), self.shape)
 
     def entries(self, *index: Tensor) -> Tensor:
         wanted = torch.stack(torch.broadcast_tensors(*index[-3:]), -1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError
+from orl_torch.kernels import FunctionKernel
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.metrics.overlap import overlap
@@ -15,6 +16,8 @@ from orl_torch.modes import ordinary_mode
 from orl_torch.planning import Solution, evaluate, plan
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Fixed
+
+MOST_STORED = 2**24
 
 
 class Comparison:
@@ -32,7 +35,7 @@ class Comparison:
         for name in ("states", "actions", "horizon", "discount"):
             if (ours := getattr(true, name)) != (theirs := getattr(fitted, name)):
                 raise InputError(f"true and fitted differ in {name}: {ours} and {theirs}")
-        true, fitted = _differentiable(true.settled()), _differentiable(fitted.settled())
+        true, fitted = (_differentiable(_stored(mdp.settled())) for mdp in (true, fitted))
         self.unrestricted = true.to(dtype=torch.float64)
         self.true = self.unrestricted.with_allowed(fitted.allowed)
         self.fitted = fitted.to(true.device, torch.float64).with_allowed(true.allowed)
@@ -76,6 +79,19 @@ class Comparison:
         if rewards is not None:
             true, fitted = (mdp.with_rewards(rewards, per_step=True) for mdp in (true, fitted))
         return plan(true).v[..., 0, :] - follow(true, plan(fitted).policy)[..., 0, :]
+
+
+def _stored(mdp: MDP) -> MDP:
+    """A search takes thousands of products, so a small `FunctionKernel` is computed once."""
+    kernel = mdp.kernel
+    if (
+        type(kernel) is not FunctionKernel
+        or kernel.shape[:-1].numel() * kernel.events > MOST_STORED
+    ):
+        return mdp
+    other = copy.copy(mdp)
+    other.kernel = kernel.to_sparse()
+    return other
 
 
 def _differentiable(mdp: MDP) -> MDP:

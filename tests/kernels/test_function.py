@@ -42,6 +42,7 @@ def test_it_is_its_table(given, device):
         orl.FunctionKernel(given, S, A, E).to(device),
         orl.DenseKernel(table().to(device)),
     )
+    assert_close(kernel.to_sparse().to_dense(), dense.table)
     visits = torch.rand(3, 1, S, A, dtype=torch.float64).to(device)
     index = [torch.arange(9, device=device) % size for size in (S, A, S - 2)]
     for mode in (torch.enable_grad, torch.no_grad):

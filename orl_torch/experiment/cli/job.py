@@ -99,11 +99,14 @@ def _source(settings: Settings, methods: Methods) -> Any:
     """A log, an `Environment` or a `Simulator`."""
     if settings.log is not None:
         return given_log(settings, methods)
-    horizon = {} if settings.horizon == "auto" else {"horizon": settings.horizon}
-    source = build("env", settings.env | horizon)
-    if settings.horizon is None and isinstance(source, Environment):
-        return replace(source, mdp=source.mdp.with_horizon(None))  # a file may name its own
-    return source
+    if settings.horizon not in (None, "auto"):
+        return build("env", settings.env | {"horizon": settings.horizon})
+    source = build("env", settings.env)
+    if settings.horizon == "auto":
+        return source
+    if not isinstance(source, Environment):
+        raise InputError("a simulator needs a horizon: give a number of steps as horizon=")
+    return replace(source, mdp=source.mdp.with_horizon(None))
 
 
 def _planning_device(source: Any, settings: Settings) -> torch.device:

@@ -48,6 +48,7 @@ class EnvStudy(Study):
         )
         true = env.mdp if settings.discount is None else env.mdp.with_discount(settings.discount)
         self.true = true.to(device, torch.float64)
+        optimal_value = float(plan(self.true).value)  # first, as it refuses an MDP without end
         labels = env.state_labels or range(true.states), env.action_labels or range(true.actions)
         self.tasks = self._tasks(labels)
         # Drawn where the MDP was built, so that a seed gives the same log on every device.
@@ -60,7 +61,7 @@ class EnvStudy(Study):
         if settings.brackets:
             self.notes += (NO_BRACKETS_NOTE if self.horizon is None else BRACKET_NOTE,)
         self.truth = {
-            "truth/optimal_value": float(plan(self.true).value),
+            "truth/optimal_value": optimal_value,
             "truth/behavior_value": float(evaluate(self.true, behavior).value),
         }
 
