@@ -131,7 +131,9 @@ def under_risk(device):
         row(name, ms(time), f"{time / times[0]:.1f}")
 
 
-def main(only):
+def main(device, only):
+    if device == "cuda":  # QuantEcon has no GPU code
+        return under_risk(device)
     header = "Case", "Discount", "Ours, ms", "QuantEcon", "Its best method", "Speed-up"
     row(*header)
     row(*["---"] * len(header))
@@ -139,11 +141,13 @@ def main(only):
         row("**Geometric mean**", *[""] * 4, f"**{statistics.geometric_mean(ratios):.1f}**")
     if only in "risk":
         print()
-        under_risk("cpu")
+        under_risk(device)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases with this in their name, or risk")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    options = parser.parse_args()
     with orl.backend("compiled"):
-        main(parser.parse_args().only)
+        main(options.device, options.only)

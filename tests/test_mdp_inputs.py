@@ -38,7 +38,6 @@ def test_a_list_with_a_matrix_for_each_action(convert):
     [
         (([np.eye(2)] * 2, np.eye(2), H), "could list the states or the actions"),
         ((P.swapaxes(0, 1), R, H), r"If it is \[A, S, S\], pass .swapaxes"),
-        ((P, R), "horizon is missing"),
         ((P, R, 10**9), "past the limit"),
         ((P, R - torch.inf, H), "no allowed action"),
     ],

@@ -103,7 +103,7 @@ def test_npz(tmp_path):
     assert orl.plan(envs.from_npz(path, horizon=1).mdp).value == 2
     assert envs.logging_policy(envs.from_npz(path)).tolist() == [[1, 0]]
     for extra, message in [
-        ({}, "horizon is missing"),
+        ({"horizon": 0}, "horizon must be"),
         ({"horizon": 2, "reward": 1}, "not 'reward'"),
         ({"horizon": 2, "initial": np.array([{}])}, "allow_pickle"),
     ]:

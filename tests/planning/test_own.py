@@ -63,6 +63,23 @@ def test_functions_that_branch_or_change_their_argument(horizon, device):
     assert_close(orl.plan(mdp, choice=choice).v[0], plain_loop(mdp, 40, choice=choice))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_function_that_never_waits_for_the_gpu_is_replayed(accelerator, waits, monkeypatch):
+    if accelerator.type != "cuda":
+        pytest.skip("needs a real GPU")
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # pytest's threads use no GPU
+    mdp, calls = problem("dense", 40, accelerator), []
+
+    def choice(q):
+        calls.append(float(q.max()) if waits else None)
+        return 0.5 * (q.amax(-1) + q.mean(-1))
+
+    found = orl.plan(mdp, risk=orl.risk.CVaR(0.5), choice=choice).v[0]
+    assert len(calls) >= 40 if waits else len(calls) == 3
+    assert_close(found, plain_loop(mdp, 40, orl.risk.CVaR(0.5), choice))
+
+
 @pytest.mark.parametrize("horizon", [3, None])
 def test_second_derivatives_in_a_closure(horizon):
     mdp = problem("sparse", horizon)
