@@ -77,14 +77,20 @@ class Entropic(Measure):
     def of(self, p: Tensor, v: Tensor, parameter: Tensor) -> Tensor:
         mass = p.sum(-1, keepdim=True)
         p, beta = p / mass, parameter.unsqueeze(-1)
-        nonzero = beta.where(beta != 0, 1)
-        worst = _least(p, v * nonzero.sign()).detach() * nonzero.sign()
-        value = worst - _log_mean_exp(p, -nonzero * (v - worst)) / nonzero
-        # At zero, the series in the cumulants has the same value and derivatives.
         mean = _mean(p, v)
-        spread = (v - mean).where(beta == 0, 0)
-        series = mean - beta / 2 * _mean(p, spread**2) + beta**2 / 6 * _mean(p, spread**3)
-        return (mass * value.where(beta != 0, series)).squeeze(-1)
+        reach = beta.abs() * (v - mean).abs().where(p > 0, 0).amax(-1, keepdim=True)
+        is_small = reach <= torch.finfo(v.dtype).eps ** 0.2
+
+        large = beta.where(~is_small, 1)
+        worst = _least(p, v * large.sign()).detach() * large.sign()
+        value = worst - _log_mean_exp(p, -large * (v - worst)) / large
+
+        # Near zero that has no accurate derivatives in beta, and its series in the cumulants has.
+        deviation = (v - mean).where(is_small & (p > 0), 0)
+        x = -beta * deviation
+        second, third, fourth = (_mean(p, deviation * x**power) for power in (1, 2, 3))
+        series = mean + second / 2 + third / 6 + (fourth + 3 * beta * second**2) / 24
+        return (mass * series.where(is_small, value)).squeeze(-1)
 
 
 class KL(Measure):
@@ -103,7 +109,7 @@ class KL(Measure):
         least = _least(p, v).detach()
         span = -_least(p, -v).detach() - least
         span = span.where(span > 0, 1)
-        scaled = (v - least) / span
+        scaled = ((v - least) / span).clamp(0, 1e6)  # only impossible outcomes lie past 0 to 1
 
         on_least = p * (v == least)
         share = on_least.sum(-1, keepdim=True)

@@ -133,7 +133,8 @@ def under_risk(device):
 
 def main(device, only):
     if device == "cuda":  # QuantEcon has no GPU code
-        return under_risk(device)
+        under_risk(device)
+        return
     header = "Case", "Discount", "Ours, ms", "QuantEcon", "Its best method", "Speed-up"
     row(*header)
     row(*["---"] * len(header))

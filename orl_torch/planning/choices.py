@@ -89,7 +89,9 @@ class Soft(Choice):
     def value(self, q: ActionValues) -> Tensor:
         best, logits = self._logits(q.mask(q.table))
         # The largest logit is zero already, so `logsumexp` would only look for it again.
-        return (best + self.temperature * logits.exp().sum(-1, keepdim=True).log()).squeeze(-1)
+        return (
+            best + self._positive(best.dtype) * logits.exp().sum(-1, keepdim=True).log()
+        ).squeeze(-1)
 
     def policy(self, q: ActionValues) -> Tensor:
         return self._logits(q.masked())[1].softmax(-1)
@@ -97,6 +99,13 @@ class Soft(Choice):
     def log_policy(self, q: ActionValues) -> Tensor:
         logits = self._logits(q.masked())[1]
         return q.mask(logits.clamp(min=torch.finfo(logits.dtype).min)).log_softmax(-1)
+
+    def _positive(self, dtype: torch.dtype) -> float | Tensor:
+        """The temperature, with a tensor's zeros raised a little. They keep their gradient."""
+        if not isinstance(self.temperature, Tensor):
+            return self.temperature
+        raised = self.temperature.detach().clamp(min=torch.finfo(dtype).tiny ** 0.25)
+        return raised + (self.temperature - self.temperature.detach())
 
     def _logits(self, q: Tensor) -> tuple[Tensor, Tensor]:
         """The best Q, and the rest relative to it, so a small temperature cannot overflow."""
@@ -106,7 +115,7 @@ class Soft(Choice):
         if not isinstance(self.temperature, Tensor):
             return best, gaps / max(self.temperature, tiny)
         # An infinite logit would turn the gradient in the temperature into NaN.
-        temperature = self.temperature.clamp(min=tiny**0.25)
+        temperature = self._positive(q.dtype)
         finite = gaps > -(tiny**-0.25) * temperature
         return best, (gaps.where(finite, 0) / temperature).where(finite, -math.inf)
 

@@ -15,12 +15,19 @@ from torch import Tensor
 from orl_torch.checks import InputError, as_floats, check_entries
 from orl_torch.mdp import MDP
 from orl_torch.modes import full_precision
+from orl_torch.planning import endless
+from orl_torch.planning.backups import Backup
+from orl_torch.planning.choices import Greedy
+from orl_torch.planning.endless.ending import NeverEndsError
 from orl_torch.planning.precision import checked
 from orl_torch.planning.solve import evaluate, occupancy, plan
 from orl_torch.tracing import eager
 
 ROUNDING = 1e-12
 """A shortfall or a gain below this, relative to the values, is taken as none."""
+
+LARGEST = 1e14
+"""The linear program's solver takes no larger coefficient."""
 
 
 class InfeasibleError(InputError):
@@ -95,6 +102,15 @@ def _count(tables: Any) -> int:
     return len(tables) if has_axes or isinstance(tables, Sequence) else 0
 
 
+def _best_policy(mdp: MDP) -> Tensor:
+    """Without a horizon or a discount, among the policies that end."""
+    if mdp.horizon is not None:
+        return plan(mdp).policy
+    backup = Backup(mdp.settled(), Greedy())
+    found = endless.values(backup, among_ending=True)
+    return endless.with_ties(backup, found).policy(found.v, 0)
+
+
 class _Corners:
     """Deterministic `policies`, and their `points`: the value of each of the `aims`."""
 
@@ -103,46 +119,60 @@ class _Corners:
         self.floors = floors
         self.policies: list[Tensor] = []
         self.points: list[Any] = []
+        self.shares = np.ones(1)
 
     def best_mixture(self) -> tuple[Any, Any]:
         """Each policy's share of the episodes, and the constraints' multipliers."""
         self._add(np.eye(len(self.aims))[0])
-        shortfall, _, prices = self._generate(feasible=False)
-        if shortfall > ROUNDING:
-            raise InfeasibleError(self._shortfall(prices))
-        return self._generate(feasible=True, slack=max(shortfall, 0))[1:]
+        try:
+            shortfall, prices = self._generate(feasible=False)
+            if shortfall > ROUNDING:
+                raise InfeasibleError(self._shortfall(prices))
+            prices = self._generate(feasible=True, slack=max(shortfall, 0))[1]
+        except NeverEndsError as error:
+            raise NeverEndsError(f"with the utilities as rewards, {error.args[0]}") from error
+        return np.pad(self.shares, (0, len(self.points) - len(self.shares))), prices
 
     def _add(self, prices: Any) -> Any:
         priced = sum(float(x) * aim.rewards for x, aim in zip(prices, self.aims, strict=True))
-        self.policies.append(plan(self.aims[0].with_rewards(priced, per_step=True)).policy)
+        self.policies.append(_best_policy(self.aims[0].with_rewards(priced, per_step=True)))
         self.points.append(
             np.array([float(evaluate(x, self.policies[-1]).value) for x in self.aims])
         )
         return self.points[-1]
 
-    def _generate(self, feasible: bool, slack: float = 0.0) -> tuple[float, Any, Any]:
+    def _generate(self, feasible: bool, slack: float = 0.0) -> tuple[float, Any]:
         """Adds corners while they raise the value or, until `feasible`, lower the shortfall."""
         while True:
-            shortfall, shares, prices = self._mixture(feasible, slack)
+            sizes = self._sizes()
+            shortfall, prices = self._mixture(sizes, feasible, slack)
+            if (self._sizes() < sizes / 1000).any():  # the linear program was too coarse
+                shortfall, prices = self._mixture(self._sizes(), feasible, slack)
             if not feasible and shortfall <= 0:
-                return shortfall, shares, prices
+                return shortfall, prices
             known, weights = np.array(self.points), np.append(float(feasible), prices)
             gain = self._add(weights) @ weights - (known @ weights).max()
-            if gain <= ROUNDING * (abs(known) @ weights).max():
-                return shortfall, np.append(shares, 0), prices
+            if gain <= ROUNDING * (self._sizes() @ weights):
+                return shortfall, prices
 
-    def _mixture(self, feasible: bool, slack: float) -> tuple[float, Any, Any]:
-        """The linear program, over the shares and the largest shortfall in units of each aim."""
+    def _sizes(self) -> Any:
+        """Of each aim in the present mixture. Another corner may have a huge penalty."""
+        points = abs(np.array(self.points))
+        sizes = np.maximum(self.shares @ points[: len(self.shares)], abs(np.append(0, self.floors)))
+        least = points.min(0, initial=np.inf, where=points > 0)
+        return np.where(sizes > 0, sizes, np.nan_to_num(least, posinf=1))
+
+    def _mixture(self, sizes: Any, feasible: bool, slack: float) -> tuple[float, Any]:
+        """The linear program, over the `shares` and the largest shortfall in units of `sizes`."""
         from scipy.optimize import linprog  # slow to import
 
         points = np.array(self.points).T
-        sizes = np.maximum(abs(points).max(1), abs(np.append(0, self.floors))).clip(min=1e-300)
         excess = (points[1:] - self.floors[:, None]) / sizes[1:, None]
         count = points.shape[1]
         costs = np.append(-points[0] / sizes[0], 0) if feasible else np.eye(count + 1)[-1]
         found: Any = linprog(
-            costs,
-            -np.column_stack([excess, np.ones(len(excess))]),
+            costs.clip(-LARGEST, LARGEST),
+            -np.column_stack([excess.clip(-LARGEST, LARGEST), np.ones(len(excess))]),
             np.zeros(len(excess)),
             [[1] * count + [0]],
             [1],
@@ -153,11 +183,15 @@ class _Corners:
         if not found.success:
             raise InfeasibleError(f"the constraints leave no room to plan in: {found.message}")
         prices = (-found.ineqlin.marginals).clip(min=0) / sizes[1:]
-        return found.x[-1], found.x[:-1], prices * sizes[0] if feasible else prices
+        self.shares = found.x[:-1].clip(min=0)
+        return found.x[-1], prices * sizes[0] if feasible else prices
 
     def _shortfall(self, prices: Any) -> str:
         for number, (aim, floor) in enumerate(zip(self.aims[1:], self.floors, strict=True)):
-            if prices[number] > 0 and (most := float(plan(aim).value)) < floor:
+            if (
+                prices[number] > 0
+                and (most := float(evaluate(aim, _best_policy(aim)).value)) < floor
+            ):
                 which = f" of utility {number}" if len(prices) > 1 else ""
                 return f"no policy reaches the threshold {floor:.9g}{which}: the most is {most:.9g}"
         conflict = ", ".join(map(str, prices.nonzero()[0]))

@@ -12,13 +12,11 @@ from oracles import numpy
 
 
 def best_gain(mdp):
-    """The linear program over stationary distributions of pairs."""
-    flow = np.eye(mdp.states)[:, None] - numpy(mdp.kernel.to_dense())
+    """The least g for which some h has g + h >= r + P h, by a linear program."""
     usable = numpy(mdp.allowed)
-    rows = np.vstack([flow[usable].T, np.ones(usable.sum())])
-    exact = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    costs, sums = -numpy(mdp.rewards)[usable], np.eye(len(rows))[-1]
-    return -scipy.optimize.linprog(costs, None, None, rows, sums, options=exact).fun
+    drift = (numpy(mdp.kernel.to_dense()) - np.eye(mdp.states)[:, None])[usable]
+    rows, costs = np.column_stack([drift, -np.ones(len(drift))]), np.eye(mdp.states + 1)[-1]
+    return scipy.optimize.linprog(costs, rows, -numpy(mdp.rewards)[usable], bounds=(None, None)).fun
 
 
 def assert_optimal(mdp, found):

@@ -133,3 +133,19 @@ def test_constraints_that_conflict_are_named():
         orl.constrained_plan(BANDIT, [[[1, 0, 0]], [[1, 1, 1]], [[0, 1, 0]]], [0.6, 0.5, 0.6])
     with pytest.raises(orl.InputError, match="one for each table"):
         orl.constrained_plan(BANDIT, [[[1, 0, 0]]], [0.6, 0.5])
+
+
+@pytest.mark.parametrize("penalty", [1e3, 1e9, 1e13])
+def test_a_huge_penalty_does_not_blur_the_other_actions(penalty):
+    mdp = orl.MDP(np.ones((1, 4, 1)), [[1, 0.95, 0, -penalty]], 1)
+    assert orl.constrained_plan(mdp, [[0, 0.5, 1, 2]], 0.25)[1:] == pytest.approx(
+        (0.975, 0.25, 0.1)
+    )
+    assert orl.constrained_plan(mdp, [[0, 0.5, 1, -penalty]], 0.25).value == pytest.approx(0.975)
+
+
+def test_without_a_discount_waiting_for_ever_is_no_way_to_meet_a_constraint():
+    mdp = orl.MDP(
+        np.eye(2)[[[0, 1, 1], [1, 1, 1]]], [[-1, -1, -2]] * 2, None, [1, 0], terminal=[0, 1]
+    )
+    assert orl.constrained_plan(mdp, [[0, -2, -1]] * 2, -1.5).value == pytest.approx(-1.5)

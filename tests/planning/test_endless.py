@@ -383,3 +383,52 @@ def test_exact_metrics_are_the_limit_of_long_horizons():
     for metric in (orl.suboptimality, orl.pointwise_error, orl.plugin_value):
         limit = metric(true.with_horizon(150), fitted.with_horizon(150))
         assert metric(true, fitted) == pytest.approx(limit, abs=1e-9)
+
+
+@BACK_ENDS
+def test_small_problems_with_costs_and_values_of_zero(name):
+    """Rounding is then all that tells actions apart."""
+    solved = 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        table = cases.thinned(rng, cases.simplex(rng, 4, 2, 4))
+        mdp = orl.MDP(table, -1.0 * (rng.random((4, 2)) < 0.3), terminal=[1, 0, 0, 0])
+        try:
+            with orl.backend(name):
+                found = orl.plan(mdp).v
+        except orl.NeverEndsError as error:
+            assert "pays" not in str(error)  # noqa: PT017
+            continue
+        assert numpy(found[0]) == pytest.approx(by_linear_program(mdp), abs=1e-7)
+        solved += 1
+    assert solved > 100
+
+
+@BACK_ENDS
+def test_a_huge_value_elsewhere_makes_no_tie(name):
+    mdp = orl.MDP(np.eye(2)[[[0, 0], [1, 1]]], [[1, 1.05], [-1e9, -1e9]], None, discount=0.999)
+    with orl.backend(name):
+        assert orl.plan(mdp).policy[0, 0].tolist() == [0, 1]
+
+
+@BACK_ENDS
+def test_a_risky_shortcut_does_not_hide_the_way_to_the_end(name):
+    here, nearer = np.eye(100), np.eye(100, k=-1)
+    table = np.stack([(here + nearer) / 2, 0.6 * nearer + 0.4 * here[-1]], 1)
+    mdp = orl.MDP(table, -np.ones(100), terminal=here[0])
+    with orl.backend(name):
+        assert_near(orl.plan(mdp).v, by_linear_program(mdp))
+
+
+@pytest.mark.parametrize("horizon", [3, None])
+def test_the_slope_at_a_temperature_of_zero_is_the_entropy_of_the_ties(horizon):
+    temperature = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    value = orl.plan(
+        orl.MDP(np.ones((1, 3, 1)), [[1, 1, 0]], horizon, discount=0.9), temperature
+    ).value
+    assert_close(torch.autograd.grad(value, temperature)[0], np.log(2) * value.detach())
+
+
+def test_a_kernel_that_stays_in_float32_refuses_what_it_cannot_resolve():
+    with pytest.raises(orl.InputError, match="float32 has too little precision"):
+        orl.plan(cases.endless(1, "own", 0.999999).to(torch.float32))

@@ -214,3 +214,21 @@ def test_a_worst_case_that_never_ends_is_named():
 def test_bad_input(make, message):
     with pytest.raises(orl.InputError, match=message):
         orl.plan(cases.mdp(0), risk=make())
+
+
+@EACH
+def test_a_sure_way_to_the_end_is_found_beside_one_that_the_worst_case_closes(risk):
+    table = [[[0.9, 0, 0.1], [0, 1, 0]], [[0, 0, 1]] * 2, [[0, 0, 1]] * 2]
+    mdp = orl.MDP(table, -np.ones(3), None, terminal=[0, 0, 1])
+    assert orl.plan(mdp, risk=risk).v[0].tolist() == pytest.approx([-2, -1, 0])
+
+
+@pytest.mark.parametrize("beta", [0, 1e-16, 1e-8, -1e-5, 3e-4, 1e-3])
+def test_the_entropic_risk_has_the_cumulants_as_its_derivatives_near_zero(beta):
+    p, v = torch.tensor([[0.2, 0.3, 0.5], [0, 1, 3]], dtype=torch.float64)
+    second, third, fourth = (p @ (v - p @ v) ** power for power in (2, 3, 4))
+    fourth = fourth - 3 * second**2
+    x = torch.tensor(beta, dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(Entropic(x)(p, v), x, create_graph=True)
+    assert_close(slope, -second / 2 + beta * third / 3 - beta**2 * fourth / 8, rtol=0, atol=1e-8)
+    assert_close(torch.autograd.grad(slope, x)[0], third / 3 - beta * fourth / 4, rtol=0, atol=1e-5)

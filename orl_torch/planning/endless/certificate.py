@@ -11,7 +11,7 @@ ACCURACY = 1e-12
 """The bound that is aimed at by default, relative to the largest value."""
 
 TIE_LOSS = 1e-10
-"""The most that a policy may lose, relative to the largest value, by taking near ties as ties."""
+"""The share of the values on its way that a policy may lose, by taking near ties as ties."""
 
 
 class Certificate(NamedTuple):
@@ -47,10 +47,11 @@ class Certificate(NamedTuple):
         stalled = (self.residual <= 64 * self.rounding) & (self.residual > earlier / 2)
         return (self.bound <= self.wanted) | (self.residual <= self.rounding) | stalled
 
-    @property
-    def tie_width(self) -> Any:
-        """Equal action values can differ by twice the bound. Half their harmonic mean is below
-        both that and the width that would lose too much.
+    def tie_width(self, values: Any) -> Any:
+        """For each state, whose value has the size of `values` [..., S].
+
+        Equal action values can differ by twice the bound. This is about that, but below the
+        width at which a policy would lose too much.
         """
-        error, affordable = 4 * self.bound, TIE_LOSS * self.size / self.steps
-        return 2 * self.rounding + affordable * (error / (error + affordable + 1e-300))
+        error, affordable = 4 * self.bound, TIE_LOSS * values / self.steps
+        return 8 * self.eps * values + affordable * (error / (error + affordable + 1e-300))

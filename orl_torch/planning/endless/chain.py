@@ -46,10 +46,15 @@ class Chain:
         An iterative method may stop at a residual of `rtol` times `b`.
         """
         if traced():
-            matrix = self._matrix()
+            matrix = self._table()
             return torch.linalg.solve(matrix.mT if transposed else matrix, b[..., None])[..., 0]  # type: ignore[no-any-return]
         x: Tensor = _Solve.apply(b, self, transposed, rtol)  # type: ignore[no-untyped-call]
         return x
+
+    def matrix(self) -> Any:
+        """M for all members, as an array or a CSR matrix; None if it has neither form."""
+        is_batch = type(self.kernel) is DenseKernel and self.kernel.shape[:-3].numel() > 1
+        return None if is_batch or traced() else _as_matrix(self.kernel)
 
     def _solve(self, b: Tensor, transposed: bool, rtol: float) -> Tensor:
         own = self.kernel.shape[:-3]
@@ -73,7 +78,8 @@ class Chain:
         most = DENSE_ON_A_CPU if on_cpu else DENSE_ON_A_GPU
         return kernel.states <= most and kernel.shape.numel() <= MOST_CELLS
 
-    def _matrix(self) -> Tensor:
+    def _table(self) -> Tensor:
+        """I - M [..., S, S]."""
         table = self.kernel.to_dense().detach().squeeze(-2)
         return torch.eye(self.kernel.states, dtype=table.dtype, device=table.device) - table
 
@@ -81,7 +87,7 @@ class Chain:
         """For `b` [shared, blocks, S]."""
         if self._factors is None:
             states = self.kernel.states
-            self._factors = torch.linalg.lu_factor_ex(self._matrix().view(-1, states, states))[:2]
+            self._factors = torch.linalg.lu_factor_ex(self._table().view(-1, states, states))[:2]
         x: Tensor = torch.linalg.lu_solve(*self._factors, b.permute(1, 2, 0), adjoint=transposed)
         return x.permute(2, 0, 1)
 
@@ -89,7 +95,7 @@ class Chain:
         from orl_torch.planning.endless.linear import System  # SciPy is slow to import
 
         if self._system is None:
-            matrix = _as_matrix(self.kernel)
+            matrix = self.matrix()
             if matrix is None:
                 eps = torch.finfo(self.kernel.dtype).eps
                 self._system = System(self._operator(), self._explicit_part, self._direct, eps)

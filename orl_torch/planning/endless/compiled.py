@@ -92,12 +92,13 @@ def _solve(
         if found.suffices(0):
             return v, found
     search = _Search(mdp, rows, rewards, modulus=1 - 1 / steps)
-    residual = size = search.begin(terminal)
+    residual = size = peak = search.begin(terminal)
     earlier, new, before = math.inf, len(search.v), 0
     for count in range(MOST_ROUNDS):
         if not math.isfinite(residual):
             raise InputError("the values are not finite")
-        found = Certificate(residual, size, steps, _EPS, tolerance)
+        peak = max(peak, size)
+        found = Certificate(residual, max(size, _EPS * peak), steps, _EPS, tolerance)
         if found.suffices(earlier):
             return search.v, found
         rough = FORCING * residual if new and count < INEXACT_ROUNDS else 0

@@ -1,5 +1,8 @@
 """Without a discount, values are finite only if episodes end. This finds where they do not."""
 
+import itertools
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,10 @@ from orl_torch.checks import InputError, any_true, first_true, sum_tolerance
 from orl_torch.kernels import Kernel
 from orl_torch.kernels.axes import with_axes
 from orl_torch.mdp import MDP
+from orl_torch.planning.endless.chain import Chain
+
+LEVELS = 16
+"""A search that goes deeper than this is left to SciPy, if the chain has a matrix."""
 
 
 class NeverEndsError(InputError):
@@ -17,32 +24,28 @@ class NeverEndsError(InputError):
         return f"{super().__str__()}. {advice}"
 
 
-def toward_the_end(mdp: MDP, kernel: Kernel, usable: Tensor) -> tuple[Tensor, Tensor]:
-    """The states [..., 1, S] that can never end, and for the others an action that nears the end.
-
-    Only the `usable` pairs of `kernel` are taken. The search goes back from the end.
-    """
-    lost = 1 - kernel.mass()
-    discounted = with_axes(mdp.discount, 3) < 1
-    progress = (lost * (lost > sum_tolerance(lost.dtype)) + discounted) * usable
-    progress = progress + kernel.expect(mdp.terminal.to(lost.dtype).unsqueeze(0)) * usable
-    reached = mdp.terminal.expand(progress.shape[:-1])
-    action = usable.byte().argmax(-1)
-    while True:
-        most, best = progress.max(-1)
-        new = (most > 0) & ~reached
-        reached, action = reached | new, best.where(new, action)
+def never_ending(mdp: MDP, chain: Chain) -> Tensor:
+    """The states [..., 1, S] from which `chain` never ends. The search goes back from the end."""
+    kernel = chain.kernel
+    loses = 1 - kernel.mass().squeeze(-1) > sum_tolerance(kernel.dtype)
+    reached = new = loses | mdp.terminal | (with_axes(mdp.discount, 2) < 1)
+    for level in itertools.count():
         if not (any_true(new) and any_true(~reached)):
-            return ~reached, action
-        progress = kernel.expect(new.to(lost.dtype)) * usable
+            break
+        if level == LEVELS and (graph := chain.matrix()) is not None:
+            return ~_leading_to(graph, reached)
+        new = (kernel.expect(new.to(kernel.dtype)).squeeze(-1) > 0) & ~reached
+        reached = reached | new
+    return ~reached
 
 
-def ending_policy(mdp: MDP) -> Tensor:
-    """A deterministic policy [..., 1, S, A] that ends from every state."""
-    stuck, action = toward_the_end(mdp, mdp.kernel, mdp.allowed)
-    if (place := first_true(stuck)) is not None:
-        raise NeverEndsError(f"no policy ever ends from state {place[-1]}")
-    return one_hot(action, mdp)
+def _leading_to(matrix: Any, targets: Tensor) -> Tensor:
+    """The states from which the chain of `matrix` can reach any of `targets`."""
+    from scipy.sparse import csgraph, csr_array  # slow to import
+
+    sources = targets.flatten().nonzero().flatten().cpu().numpy()
+    distances = csgraph.dijkstra(csr_array(matrix > 0).T, indices=sources, min_only=True)
+    return torch.from_numpy(distances).isfinite().view(targets.shape).to(targets.device)
 
 
 def one_hot(action: Tensor, mdp: MDP) -> Tensor:
@@ -73,6 +76,8 @@ def check_ending_is_best(mdp: MDP, tied: Tensor, losing: Tensor) -> None:
     """
     keeps_mass = mdp.kernel.mass() >= 1 - sum_tolerance(mdp.dtype)
     tied = tied & keeps_mass & (with_axes(mdp.discount, 3) == 1)
+    if not any_true(losing & (tied & (mdp.rewards >= 0)).any(-1)):
+        return  # every loop has a cost
     while any_true(losing):
         stays = losing & (tied & (mdp.kernel.expect((~losing).to(mdp.dtype)) <= 0)).any(-1)
         if not any_true(stays != losing):
@@ -81,8 +86,3 @@ def check_ending_is_best(mdp: MDP, tied: Tensor, losing: Tensor) -> None:
                 f"from state {place and place[-1]}, going on for ever costs less than any end"
             )
         losing = stays
-
-
-def never_ending(mdp: MDP, chain: Kernel) -> Tensor:
-    """The states [..., 1, S] from which `chain`, a kernel with one action, never ends."""
-    return toward_the_end(mdp, chain, mdp.terminal.new_ones(1, 1))[0]

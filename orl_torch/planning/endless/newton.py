@@ -71,21 +71,19 @@ def effective_steps(backup: Backup) -> Steps:
     return None if highest * most >= 1 else 1 / (1 - discount * most)
 
 
-def fixed_point(backup: Backup, steps: Steps, tolerance: float | None) -> FixedPoint:
-    """The values of `backup`, with a certificate for each member of its batch [..., 1, 1]."""
+def fixed_point(
+    backup: Backup, steps: Steps, tolerance: float | None, start: Tensor | None = None
+) -> FixedPoint:
+    """The values of `backup`, with a certificate for each member of its batch [..., 1, 1].
+
+    Without a discount, a plan needs a policy to `start` from that ends.
+    """
     v = backup.zeros().expand(*backup.lead, -1)
     if backup.is_own:
         return _of_own_function(backup, v, steps, tolerance)
-    policy = None
-    if steps is None and not isinstance(backup.choice, Fixed):
-        policy = ending.ending_policy(backup.mdp)
-        v = _Newton(Backup(backup.mdp, Fixed(policy), backup.risk), None, None).run(v).v
-    found = _Newton(backup, steps, tolerance).run(v, policy)
-    if steps is None and isinstance(backup.choice, Greedy):
-        noise = found.certificate.bound
-        tied = backup.q(found.v, 0).masked() >= (found.v - noise).unsqueeze(-1)
-        ending.check_ending_is_best(backup.mdp, tied, found.v < -noise)
-    return found
+    if start is not None:
+        v = _Newton(Backup(backup.mdp, Fixed(start), backup.risk), None, None).run(v).v
+    return _Newton(backup, steps, tolerance).run(v, start)
 
 
 def ending_chain(backup: Backup) -> Chain:
@@ -94,7 +92,7 @@ def ending_chain(backup: Backup) -> Chain:
     policy = backup.choice.policy(q)
     chain = chain_of(backup, q.later, policy)
     if effective_steps(backup) is None:
-        _steps_to_end(backup, chain, ending.never_ending(backup.mdp, chain.kernel))
+        _steps_to_end(backup, chain, ending.never_ending(backup.mdp, chain))
     return chain
 
 
@@ -116,6 +114,8 @@ class _Newton:
         """From `v`. Without a discount, those must be the values of a `policy` that ends."""
         backup = self.backup
         earlier: float | Tensor = math.inf
+        eps = torch.finfo(v.dtype).eps
+        size = peak = v.new_zeros(())
         for count in range(most):
             is_zero = count == 0 and backup.risk is EXPECTATION and not any_true(v != 0)
             q = ActionValues(backup.mdp, NoFuture() if is_zero else backup.risk, v, 0)
@@ -125,14 +125,14 @@ class _Newton:
                 raise _NoConvergenceError("the values are not finite")
             before, policy = policy, self._improved_policy(q, policy)
             terms = (policy * q.table).abs().sum(-1).masked_fill(backup.mdp.terminal, 0)
-            size = terms.maximum(v.abs()).amax(-1, keepdim=True)
+            last, size = size, terms.maximum(v.abs()).amax(-1, keepdim=True)
+            peak = peak.maximum(size)
+            size = size.maximum(eps * peak)  # or values that tend to zero would never be near it
             if not self.discounted:
-                policy = self._ending(q, policy, before, size)
+                policy = self._ending(q, policy, before, size.maximum(last))
                 if isinstance(backup.choice, Greedy):
                     improved = Backup(backup.mdp, Fixed(policy)).value(q)
-            found = Certificate(
-                residual, size, self.steps, torch.finfo(v.dtype).eps, self.tolerance
-            )
+            found = Certificate(residual, size, self.steps, eps, self.tolerance)
             left = (improved - v).abs().amax(-1, keepdim=True)
             done = found._replace(residual=left).suffices(earlier)
             if not any_true(~done):
@@ -186,13 +186,13 @@ class _Newton:
         backup, mdp = self.backup, self.backup.mdp
         eps = torch.finfo(mdp.dtype).eps
         chain = self._chain(q.later, policy)
-        stuck = ending.never_ending(mdp, chain.kernel)
+        stuck = ending.never_ending(mdp, chain)
         if any_true(stuck) and before is not None and isinstance(backup.choice, Greedy):
             gain = ((policy - before) * q.table).sum(-1)
             steps = self.steps if self.steps is not None else mdp.states
             policy = before.where((stuck & (gain <= 256 * eps * size * steps))[..., None], policy)
             chain = self._chain(q.later, policy)
-            stuck = ending.never_ending(mdp, chain.kernel)
+            stuck = ending.never_ending(mdp, chain)
         self.steps = _steps_to_end(backup, chain, stuck)
         return policy
 

@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from orl_torch.checks import InputError, any_true, first_true
 from orl_torch.kernels import FunctionKernel
 from orl_torch.kernels.axes import with_axes
 from orl_torch.mdp import MDP
@@ -13,6 +14,7 @@ from orl_torch.planning import backends
 from orl_torch.planning.backends.sizes import built_in
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Fixed, Greedy
+from orl_torch.planning.endless import ending
 from orl_torch.planning.endless.implicit import implicit
 from orl_torch.planning.endless.newton import (
     FixedPoint,
@@ -21,17 +23,26 @@ from orl_torch.planning.endless.newton import (
     ending_chain,
     fixed_point,
 )
-from orl_torch.tracing import traced
+from orl_torch.tracing import traced, unwrapped
+
+MOST_ROUNDING = 0.01
+"""The largest share of the values that rounding may come to, over all the steps that count."""
 
 
-def values(backup: Backup, tolerance: float | None = None) -> FixedPoint:
-    """The fixed point of `backup`, differentiable twice in all that it reads."""
-    steps = effective_steps(backup)
-    if isinstance(steps, float) and backends.compiles_fixed_point(backup):
-        found = _compiled()(backup, steps, tolerance)
-    else:
+def values(
+    backup: Backup, tolerance: float | None = None, among_ending: bool = False
+) -> FixedPoint:
+    """The fixed point of `backup`, differentiable twice in all that it reads.
+
+    Without a discount it is the best of the policies that end. If never ending would be better,
+    that is refused, unless only those `among_ending` are wanted.
+    """
+    found = _constant(backup, tolerance)
+    if found.ending_policy is not None and type(backup.choice) is Greedy and not among_ending:
         with torch.no_grad():
-            found = fixed_point(backup, steps, tolerance)
+            noise = found.certificate.bound
+            tied = backup.q(found.v, 0).masked() >= (found.v - noise).unsqueeze(-1)
+            ending.check_ending_is_best(backup.mdp, tied, found.v < -noise)
     if not _is_followed(backup, found.v):
         return found
     backup, v = with_ties(backup, found), found.v.detach()
@@ -49,7 +60,8 @@ def with_ties(backup: Backup, found: FixedPoint) -> Backup:
         return backup
     if found.ending_policy is not None:
         return Backup(backup.mdp, Fixed(found.ending_policy.detach()), backup.risk)
-    return Backup(backup.mdp, Greedy(with_axes(found.certificate.tie_width, 1)), backup.risk)
+    width = found.certificate.tie_width(found.v.detach().abs())
+    return Backup(backup.mdp, Greedy(width.unsqueeze(-1)), backup.risk)
 
 
 def visits(mdp: MDP, policy: Tensor) -> Tensor:
@@ -66,6 +78,37 @@ def visits(mdp: MDP, policy: Tensor) -> Tensor:
     if _is_followed(backup, mass) or (torch.is_grad_enabled() and start.requires_grad):
         mass = implicit(mass, step, lambda b: chain.solve(b, transposed=True))
     return mass.unsqueeze(-1) * taken
+
+
+def _constant(backup: Backup, tolerance: float | None) -> FixedPoint:
+    steps = effective_steps(backup)
+    if isinstance(steps, float) and backends.compiles_fixed_point(backup):
+        return _compiled()(backup, steps, tolerance)
+    dtype = backup.mdp.dtype
+    if steps is not None and any_true(
+        torch.as_tensor(steps) * torch.finfo(dtype).eps > MOST_ROUNDING
+    ):
+        raise InputError(
+            f"{dtype} has too little precision for a discount so near 1: lower it, or use a wider dtype"
+        )
+    with torch.no_grad():
+        needs_start = steps is None and not (backup.is_own or type(backup.choice) is Fixed)
+        return fixed_point(backup, steps, tolerance, _quickest(backup) if needs_start else None)
+
+
+def _quickest(backup: Backup) -> Tensor:
+    """A policy that ends: the plan for a cost of 1 a step, with a discount just below 1."""
+    mdp, eps = backup.mdp, torch.finfo(backup.mdp.dtype).eps
+    most = max(1, float(unwrapped((mdp.kernel.mass() * mdp.live).detach()).max()))
+    hurried = mdp.with_discount((1 - max(1e-9, 1e3 * eps)) / most)
+    hurried.pair_rewards = -torch.ones_like(mdp.allowed, dtype=mdp.dtype)
+    search = Backup(hurried, Greedy(0.0), backup.risk)
+    v = _constant(search, None).v
+    policy = search.policy(v, 0)
+    stuck = ending.never_ending(mdp, chain_of(Backup(mdp, Fixed(policy)), v, policy))
+    if (place := first_true(stuck)) is not None:
+        raise ending.NeverEndsError(f"no policy ever ends from state {place[-1]}")
+    return policy
 
 
 @cache
