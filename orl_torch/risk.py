@@ -89,7 +89,7 @@ class Entropic(Measure):
         deviation = (v - mean).where(is_small & (p > 0), 0)
         x = -beta * deviation
         second, third, fourth = (_mean(p, deviation * x**power) for power in (1, 2, 3))
-        series = mean + second / 2 + third / 6 + (fourth + 3 * beta * second**2) / 24
+        series = mean + second / 2 + third / 6 + (fourth + 3 * beta * second * second) / 24
         return (mass * series.where(is_small, value)).squeeze(-1)
 
 

@@ -181,7 +181,7 @@ class _Corners:
             options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
         )
         if not found.success:
-            raise InfeasibleError(f"the constraints leave no room to plan in: {found.message}")
+            raise InputError("the rewards and utilities span too many orders of magnitude to mix")
         prices = (-found.ineqlin.marginals).clip(min=0) / sizes[1:]
         self.shares = found.x[:-1].clip(min=0)
         return found.x[-1], prices * sizes[0] if feasible else prices

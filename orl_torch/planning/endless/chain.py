@@ -120,14 +120,14 @@ class Chain:
         return LinearOperator((shape.numel(),) * 2, expect, push, dtype=float)
 
     def _explicit_part(self) -> Any:
-        """A preconditioner for a kernel that has no matrix: its sparse terms, or a small table."""
+        """A preconditioner for a kernel that has no matrix: a small table, or its sparse terms."""
         kernel = self.kernel
         terms = kernel.terms if type(kernel) is SumKernel else ()
         sparse = [x for x in terms if _is_listed(x, kernel)]
-        if sparse:
-            return _as_matrix(SumKernel(*sparse))
-        small = kernel.shape[:-3].numel() == 1 and kernel.shape.numel() <= MOST_CELLS
-        return _as_matrix(DenseKernel(kernel.to_dense())) if small else None
+        most = MOST_CELLS // 8 if sparse else MOST_CELLS
+        if kernel.shape[:-3].numel() == 1 and kernel.shape.numel() <= most:
+            return _as_matrix(DenseKernel(kernel.to_dense()))
+        return _as_matrix(SumKernel(*sparse)) if sparse else None
 
 
 def _as_matrix(kernel: Kernel) -> Any:

@@ -14,6 +14,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse import csgraph, linalg
 
+from orl_torch.checks import InputError
+
 Inverse = Callable[[Any, bool], Any]
 """Takes b, and whether M is transposed, to x."""
 
@@ -69,6 +71,11 @@ class System:
                 if was_last or size <= 1024 * self._eps * abs(x).max():
                     break
                 self._spent = True
+        if rtol == 0 and size > self._eps**0.5 * abs(b).max() + 1024 * self._eps * abs(x).max():
+            raise InputError(
+                "the chain mixes too slowly for an iterative solver: give a lower discount, or "
+                "the kernel in a sparse or a dense form"
+            )
         return x
 
     def _step(self, operator: Any, b: Any, transposed: bool, goal: float) -> tuple[Any, bool]:

@@ -89,7 +89,7 @@ def _constant(backup: Backup, tolerance: float | None) -> FixedPoint:
         torch.as_tensor(steps) * torch.finfo(dtype).eps > MOST_ROUNDING
     ):
         raise InputError(
-            f"{dtype} has too little precision for a discount so near 1: lower it, or use a wider dtype"
+            f"{dtype} has too little precision for a discount so near 1: widen the dtype"
         )
     with torch.no_grad():
         needs_start = steps is None and not (backup.is_own or type(backup.choice) is Fixed)
