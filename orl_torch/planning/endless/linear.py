@@ -21,6 +21,7 @@ Inverse = Callable[[Any, bool], Any]
 
 FIRST_ITERATIONS = 25
 MOST_ITERATIONS = 2000
+MOST_RESTARTS = 200
 SMALL = 160
 """Up to this many states, a dense LU costs less than SciPy's calls for any other method."""
 
@@ -92,9 +93,16 @@ class System:
         if not self._is_operator:
             return inverse(b, transposed), True
         near = linalg.LinearOperator(operator.shape, lambda x: inverse(x, transposed), dtype=float)
-        return linalg.gcrotmk(operator, b, rtol=max(rtol, self._eps**0.4), M=near, maxiter=500)[
-            0
-        ], True
+        x, recycled = inverse(b, transposed), list[Any]()
+        if not np.isfinite(x).all():
+            return x, True
+        for _ in range(MOST_RESTARTS):
+            rounding = 64 * self._eps * float(np.linalg.norm(x))
+            options: dict[str, Any] = {"M": near, "CU": recycled, "maxiter": 4, "atol": rounding}
+            x, failed = linalg.gcrotmk(operator, b, x, rtol=max(rtol, self._eps**0.4), **options)
+            if not failed:
+                break
+        return x, True
 
     def _patience(self) -> int:
         """The iterations that cost as much as the LU."""

@@ -33,6 +33,11 @@ FORCING = 0.01
 MOST_MASS = 1 + sum_tolerance(torch.float32)
 """An MDP's rows were checked to sum to no more. Only a discount near 1 needs their true sums."""
 
+LEVEL_ROUNDS = 20
+"""A backup may round more than a certificate allows for. So many rounds without progress at a small
+residual end the search, with the bound that it has reached.
+"""
+
 MOST_ROUNDS = 100_000
 OWN_ROUNDS, OWN_STEPS = 40, (0, 30, 300, 3_000, 30_000)
 """For a user's function: the rounds of an attempt, and the plain backups before each attempt."""
@@ -116,6 +121,7 @@ class _Newton:
         earlier: float | Tensor = math.inf
         eps = torch.finfo(v.dtype).eps
         size = peak = v.new_zeros(())
+        level = 0
         for count in range(most):
             is_zero = count == 0 and backup.risk is EXPECTATION and not any_true(v != 0)
             q = ActionValues(backup.mdp, NoFuture() if is_zero else backup.risk, v, 0)
@@ -135,10 +141,12 @@ class _Newton:
             found = Certificate(residual, size, self.steps, eps, self.tolerance)
             left = (improved - v).abs().amax(-1, keepdim=True)
             done = found._replace(residual=left).suffices(earlier)
-            if not any_true(~done):
+            changing = before is None or any_true(policy != before)
+            is_level = done | ((left > earlier / 2) & (left <= eps**0.5 * size))
+            level += not (any_true(~is_level) or (changing and isinstance(backup.choice, Greedy)))
+            if level == LEVEL_ROUNDS or not any_true(~done):
                 return FixedPoint(v, None if self.discounted else policy, found)
             earlier = left.where(~done, 0)  # so that a member that has stalled stays so
-            changing = before is None or any_true(policy != before)
             rough = self.discounted and count < INEXACT_ROUNDS and changing
             v = self._next(
                 q, improved, policy, found, rough and not isinstance(backup.choice, Fixed)
