@@ -12,7 +12,7 @@ from orl_torch.planning.backends.replay import Replay
 from orl_torch.planning.backends.sizes import step_work
 from orl_torch.planning.backends.torch import Reference, Torch
 from orl_torch.planning.backends.triton import Triton
-from orl_torch.planning.backups import Backup
+from orl_torch.planning.backups import EXPECTATION, Backup
 from orl_torch.planning.choices import Greedy
 from orl_torch.tracing import readable, traced
 
@@ -37,7 +37,10 @@ FREE_SWEEPS, FREE_WORK = 2, 1e8
 LONG_SWEEP = 1e10
 """A sweep that would take torch seconds may wait for the compiler, even as the first."""
 
-FIXED_POINT_STEPS = 100
+RISK_WORK = 8
+"""What a step under a risk costs torch, in plain steps."""
+
+FIXED_POINT_STEPS = 250
 """What a fixed point is taken to cost torch, in steps of a sweep."""
 
 _wanted = ContextVar("backend", default="auto")
@@ -114,9 +117,9 @@ def choose(request: Request, counts: bool = False) -> Backend:
     if name == "reference" or traced():
         return REFERENCE
     if counts and not _patience.over and all(map(readable, request.tensors)):
-        _patience.note(
-            mdp.finite_horizon * (STEP_OVERHEAD + request.members * step_work(mdp.kernel))
-        )
+        work = mdp.finite_horizon * (STEP_OVERHEAD + request.members * step_work(mdp.kernel))
+        has_risk = request.backup is not None and request.backup.risk is not EXPECTATION
+        _patience.note(RISK_WORK * work if has_risk else work)
     waits = name == "auto" and not _patience.over
     for candidate in ORDERS[name]:
         if not (waits and candidate in NUMBA) and candidate.supports(request):
