@@ -34,6 +34,8 @@ class Kernel(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if isinstance(vars(cls).get("shape"), tuple | list):
+            cls.shape = torch.Size(cls.shape)
         for name, derive in _DERIVED.items():
             if _is_outdated(cls, name):
                 setattr(cls, name, derive(cls.expect))

@@ -56,6 +56,7 @@ class ActionValues:
         if isinstance(discount, Tensor):
             return rewards + with_axes(discount, 3) * future
         fits = future.shape == common_lead(future.shape, rewards.shape)
-        if torch.is_grad_enabled() or traced() or not fits:
+        is_new = self.mdp.kernel.has_pullback  # a user's `expect` may give a view of its argument
+        if torch.is_grad_enabled() or traced() or not (fits and is_new):
             return torch.add(rewards, future, alpha=discount)
         return torch.add(rewards, future, alpha=discount, out=future)  # saves an array

@@ -214,3 +214,17 @@ def test_a_subclass_that_replaces_expect_has_its_own_table():
     table = cases.simplex(np.random.default_rng(0), S, A, S)
     assert_close(Reversed(table).to_dense(), table.flip(-1))
     assert_close(Reversed(table).entries(*torch.tensor([[0], [1], [0]])), table[0, 1, -1:])
+
+
+@pytest.mark.parametrize("actions", [1, 2])
+@pytest.mark.parametrize("horizon", [60, None])
+def test_a_kernel_may_give_a_view_of_its_argument(actions, horizon):
+    class Stay(orl.Kernel):
+        shape = (S, actions, S)
+
+        def expect(self, values):
+            return values.unsqueeze(-1).expand(*values.shape, actions)
+
+    with torch.no_grad():
+        found = orl.plan(orl.MDP(Stay(), torch.arange(S), horizon, discount=0.5))
+    assert_close(found.q[0, :, 0], 2 * torch.arange(S).double())

@@ -61,15 +61,14 @@ def fixed_point(backup: Backup, steps: float, tolerance: float | None) -> FixedP
     if math.prod(lead) == 1:
         v, found = _solve(mdp, _rows(mdp.kernel), rewards.ravel(), terminal, steps, tolerance)
         return FixedPoint(torch.from_numpy(v.reshape(*lead, -1)), None, found)
-    values, (residual, size) = np.empty((*lead, mdp.states)), np.empty((2, *lead, 1))
-    rewards, (entries, *index) = (
-        np.broadcast_to(rewards, (*lead, *rewards.shape[-2:])),
-        _rows(mdp.kernel),
-    )
+    values = np.empty((*lead, mdp.states))
+    residual, size = np.empty((2, *lead, 1))
+    rewards = np.broadcast_to(rewards, (*lead, *rewards.shape[-2:]))
+    entries, *index = _rows(mdp.kernel)
     blocks = entries.reshape(*mdp.kernel.shape[:-3], -1)
     for member in np.ndindex(lead):
-        own = tuple(i % n for i, n in zip(member[::-1], blocks.shape[-2::-1], strict=False))
-        given = (blocks[own[::-1]], *index), rewards[member].flatten(), terminal
+        own = np.mod(member[len(lead) - blocks.ndim + 1 :], blocks.shape[:-1])  # as it broadcasts
+        given = (blocks[tuple(own)], *index), rewards[member].flatten(), terminal
         values[member], found = _solve(mdp, *given, steps, tolerance)
         residual[member], size[member] = found.residual, found.size
     found = found._replace(residual=torch.from_numpy(residual), size=torch.from_numpy(size))

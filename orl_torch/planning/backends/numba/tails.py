@@ -24,7 +24,8 @@ def values(backup: Backup) -> Tensor:
     mdp, risk, kernel = backup.mdp, backup.risk, backup.mdp.kernel
     assert isinstance(risk, Risk)
     assert isinstance(kernel, SparseKernel)
-    (chances, starts, columns), pairs = kernel.matrix.arrays, kernel.shape[-3:-1]
+    chances, starts, columns = kernel.matrix.arrays
+    pairs = kernel.shape[-3:-1]
     tables = mdp.masked(mdp.rewards), *risk.tables
     rewards, parameter = (
         x.detach().expand(*x.shape[:-2], *pairs).flatten().contiguous().numpy() for x in tables
