@@ -22,6 +22,9 @@ from orl_torch.planning.sweeps import backward_sweep
 FEWEST_STEPS = 16
 """With fewer, the capture costs more than it saves."""
 
+_last: dict[torch.device, torch.cuda.CUDAGraph] = {}
+"""The next graph takes over its memory. Otherwise each would reserve more."""
+
 
 class Replay(Reference):
     """Takes the values of the backups that have no Triton program."""
@@ -61,7 +64,7 @@ def _replayed(backup: Backup) -> Tensor | None:
             step()
             if later.requires_grad:
                 return None
-            graph.capture_begin()
+            graph.capture_begin(_last[v.device].pool() if v.device in _last else None)
             try:
                 step()
             finally:
@@ -70,6 +73,7 @@ def _replayed(backup: Backup) -> Tensor | None:
         return None  # the plain sweep raises it again, unless only the capture caused it
     finally:
         torch.cuda.current_stream().wait_stream(stream)
+    _last[v.device] = graph
     for _ in range(horizon - 2):
         graph.replay()
     return v
