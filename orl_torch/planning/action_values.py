@@ -55,8 +55,11 @@ class ActionValues:
         discount = self.mdp.discount
         if isinstance(discount, Tensor):
             return rewards + with_axes(discount, 3) * future
-        fits = future.shape == common_lead(future.shape, rewards.shape)
-        is_new = self.mdp.kernel.has_pullback  # a user's `expect` may give a view of its argument
-        if torch.is_grad_enabled() or traced() or not (fits and is_new):
+        if (
+            torch.is_grad_enabled()
+            or traced()
+            or future.shape != common_lead(future.shape, rewards.shape)
+            or not self.mdp.kernel.has_pullback  # a user's `expect` may give a view of its argument
+        ):
             return torch.add(rewards, future, alpha=discount)
         return torch.add(rewards, future, alpha=discount, out=future)  # saves an array

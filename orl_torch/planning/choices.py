@@ -53,11 +53,12 @@ class Greedy(Choice):
         self.width = width
 
     def value(self, q: ActionValues) -> Tensor:
-        best = q.mask(q.table.detach()).amax(-1)
-        if not (q.table.requires_grad or traced()):
-            return best
+        table = q.table
+        if not (table.requires_grad or traced()):
+            return q.mask(table).amax(-1)
         # The gradient follows the policy, where that of a maximum would be shared among ties.
-        return best + (self.policy(q) * (q.table - q.table.detach())).sum(-1)
+        best = q.mask(table.detach()).amax(-1)
+        return best + (self.policy(q) * (table - table.detach())).sum(-1)
 
     @torch.no_grad()
     def policy(self, q: ActionValues) -> Tensor:
