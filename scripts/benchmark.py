@@ -133,11 +133,12 @@ def as_array(result):
 
 
 def peak_megabytes(name, solve, device):
-    """What torch holds on a GPU; on a CPU, a whole process with torch, Numba and the inputs."""
+    """What a call adds on a GPU; on a CPU, a whole process with torch, Numba and the inputs."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
         solve()
-        return torch.cuda.max_memory_allocated() / 1e6
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
     # A server forks the worker, so that it does not inherit this process's peak memory.
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         return pool.apply(peak_of_process, (name,))
