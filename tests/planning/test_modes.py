@@ -172,3 +172,10 @@ def test_a_real_gap_in_float32_is_no_tie(backend, reward, gap, horizon):
         best = orl.plan(orl.MDP(torch.ones(1, 2, 1), rewards, horizon))
         assert best.policy[:, 0, 1].all()
         assert torch.autograd.grad(best.value, rewards)[0].tolist() == [[0, horizon]]
+
+
+def test_a_tensor_is_a_number_and_learning_takes_no_gradient_in_it():
+    mdp, half = orl.MDP(torch.ones(1, 1, 1), torch.ones(1, 1), 2), torch.tensor(0.5)
+    assert orl.plan(mdp.with_discount(half), half).value == 1.5
+    with pytest.raises(orl.InputError, match="no gradient in the discount"):
+        orl.learn(orl.sample(mdp, [[1.0]], 20), 2, discount=half.requires_grad_())

@@ -29,9 +29,7 @@ def drawn_log(env: Environment, settings: Settings, tasks: Tensor) -> tuple[Log,
         epsilon = settings.epsilon if settings.behavior == "epsilon_greedy" else None
         behavior = logging_policy(env, settings.behavior, epsilon)
         log = sample(true, behavior, settings.episodes, settings.seed)
-        chances = true.as_policy(behavior).expand(
-            log.horizon if true.horizon is None else true.horizon, -1, -1
-        )
+        chances = true.as_policy(behavior).expand(true.horizon or log.horizon, -1, -1)
         log.propensity = chances[log.step, log.state, log.action].double()
     log.propensity = log.propensity if settings.propensities else None
     return log, behavior

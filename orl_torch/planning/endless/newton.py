@@ -62,17 +62,22 @@ def chain_of(backup: Backup, v: Tensor, policy: Tensor, direct: bool = False) ->
     return Chain(backup.risk.chain(mdp, v, weights), direct)
 
 
+def most_mass(backup: Backup) -> float:
+    """The largest sum of a row in use, or of a fixed policy's mix of rows; at least one."""
+    mass = backup.mdp.kernel.mass() * backup.mdp.live
+    if isinstance(backup.choice, Fixed):
+        mass = (mass * backup.choice.given).sum(-1)
+    return max(1, float(unwrapped(mass.detach()).max()))
+
+
 def effective_steps(backup: Backup) -> Steps:
     """1 / (1 - the factor by which a backup shrinks differences); None if it need not shrink."""
-    mdp, discount = backup.mdp, with_axes(backup.mdp.discount, 2)
+    discount = with_axes(backup.mdp.discount, 2)
     discount = discount.detach() if isinstance(discount, Tensor) else discount
     highest = float(unwrapped(discount).max()) if isinstance(discount, Tensor) else discount
     most = MOST_MASS
     if 1 - 2 * (MOST_MASS - 1) < highest < 1:
-        mass = mdp.kernel.mass() * mdp.live
-        if isinstance(backup.choice, Fixed):
-            mass = (mass * backup.choice.given).sum(-1)
-        most = max(1, float(unwrapped(mass.detach()).max()))
+        most = most_mass(backup)
     return None if highest * most >= 1 else 1 / (1 - discount * most)
 
 

@@ -22,8 +22,9 @@ from orl_torch.planning.endless.newton import (
     effective_steps,
     ending_chain,
     fixed_point,
+    most_mass,
 )
-from orl_torch.tracing import traced, unwrapped
+from orl_torch.tracing import traced
 
 MOST_ROUNDING = 0.01
 """The largest share of the values that rounding may come to, over all the steps that count."""
@@ -99,8 +100,7 @@ def _constant(backup: Backup, tolerance: float | None) -> FixedPoint:
 def _quickest(backup: Backup) -> Tensor:
     """A policy that ends: the plan for a cost of 1 a step, with a discount just below 1."""
     mdp, eps = backup.mdp, torch.finfo(backup.mdp.dtype).eps
-    most = max(1, float(unwrapped((mdp.kernel.mass() * mdp.live).detach()).max()))
-    hurried = mdp.with_discount((1 - max(1e-9, 1e3 * eps)) / most)
+    hurried = mdp.with_discount((1 - max(1e-9, 1e3 * eps)) / most_mass(backup))
     hurried.pair_rewards = -torch.ones_like(mdp.allowed, dtype=mdp.dtype)
     search = Backup(hurried, Greedy(0.0), backup.risk)
     v = _constant(search, None).v
