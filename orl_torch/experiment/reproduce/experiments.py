@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from orl_torch import envs, metrics, theory
 from orl_torch.checks import check_count
@@ -208,6 +210,23 @@ def simulation(
     return record(found, episode_visits(env, episodes, per_step=True), theorems)
 
 
+def simulation_draws(horizon: int, episodes: int, logs: int, repeats: int, seed: int) -> Point:
+    """The suboptimality of `simulation`, with a new draw of the MDP for each repeat.
+
+    A repeat's values are the RMSE and the mean of v* - v over `logs` logs. One draw's slope turns
+    on where its few near ties happen to lie.
+    """
+    errors = []
+    visits = []
+    for own in range(seed, seed + repeats):
+        env = envs.two_state(horizon, own)
+        lost = value_lost(env.mdp, per_step(env.mdp, logged(env, episodes, logs, own))).abs()
+        errors.append({"rmse": float(lost.square().mean().sqrt()), "mean": float(lost.mean())})
+        visits.append(episode_visits(env, episodes, per_step=True))
+    rate = partial(theory.suboptimality_rate, horizon, per_step=True)
+    return record(collect(errors), fmean(visits), {"rmse": rate, "mean": rate})
+
+
 def splitting(
     folds: int, horizon: int, episodes: int, target: list[list[float]], repeats: int, seed: int
 ) -> Point:
@@ -221,10 +240,16 @@ def splitting(
     return record(found, episode_visits(env, episodes // folds * folds, per_step=True), {})
 
 
-def constrained(env: envs.Environment, episodes: int, repeats: int, seed: int) -> Point:
-    """The threshold lies halfway between the free optimum's utility and the most there is."""
+def constrained(
+    env: envs.Environment, episodes: int, repeats: int, seed: int, utility: Tensor | None = None
+) -> Point:
+    """The threshold lies halfway between the free optimum's utility and the most there is.
+
+    `utility` is [S, A], and by default a fixed uniform draw.
+    """
     true = env.mdp
-    utility = uniform(torch.Generator().manual_seed(0), true.states, true.actions)
+    if utility is None:
+        utility = uniform(torch.Generator().manual_seed(0), true.states, true.actions)
     free = constrained_plan(true, utility, 0).utility
     threshold = (free + float(plan(true.with_rewards(utility)).value)) / 2
     fits = each(pooled(true, logged(env, episodes, repeats, seed)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from orl_torch import envs, metrics, theory
+from orl_torch.experiment.reproduce.experiments import constrained
 from orl_torch.experiment.reproduce.instances import (
     anchor_theorem,
     anchored,
@@ -23,7 +24,7 @@ from orl_torch.experiment.reproduce.instances import (
     value_lost,
 )
 from orl_torch.experiment.reproduce.series import Point, collect, record
-from orl_torch.experiment.reproduce.sticky import sticky_anchors, sticky_bandits
+from orl_torch.experiment.reproduce.sticky import BAD, sticky_anchors, sticky_bandits
 from orl_torch.mdp import MDP
 from orl_torch.planning import evaluate, plan
 
@@ -125,6 +126,19 @@ def anchor_gap(
         return record({"anchor": at_worst_tau(gaps, visits, seed)}, visits, {"anchor": rate})
 
     return _beside(series(hard, hard.rewards), series(easy, ties(easy, 1, seeded(0))))
+
+
+def constrained_gap(
+    horizon: int, episodes: int, bandits: int, actions: int, tau: float, repeats: int, seed: int
+) -> Point:
+    """The sticky MDP's utility is the time spent in BAD, so the constraint opposes the reward."""
+    hard = sticky_bandits(horizon, bandits, actions, tau)
+    utility = torch.zeros(hard.mdp.states, actions, dtype=torch.float64)
+    utility[BAD] = 1
+    return _beside(
+        constrained(hard, episodes, repeats, seed, utility),
+        constrained(_random_like(hard), episodes, repeats, seed),
+    )
 
 
 def _misleading(true: MDP, fitted: MDP) -> Tensor:

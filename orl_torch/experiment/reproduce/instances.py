@@ -1,6 +1,7 @@
 """The experiments' data, fitted MDPs and rewards. A leading axis holds independent repeats."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -58,6 +59,24 @@ def episode_visits(env: Environment, episodes: int, per_step: bool = False) -> f
     return check_count("episodes", episodes) * d_m
 
 
+class Logs(NamedTuple):
+    """`repeats` independent logs of `episodes` each, to be fitted `per_step` or pooled."""
+
+    episodes: int
+    repeats: int
+    seed: int
+    per_step: bool
+
+    def fit(self, env: Environment) -> MDP:
+        """The estimates of `env.mdp`, one a repeat."""
+        estimate = per_step if self.per_step else pooled
+        return estimate(env.mdp, logged(env, self.episodes, self.repeats, self.seed))
+
+    def visits(self, env: Environment) -> float:
+        """n * d_m, in the sense of the estimate's theorems."""
+        return episode_visits(env, self.episodes, self.per_step)
+
+
 def sample_visits(true: MDP, samples: int) -> float:
     """The n * d_m that is worth `samples` draws of a row, as pooling gives it n H d_m of them."""
     return check_count("samples", samples) / true.finite_horizon
@@ -71,9 +90,14 @@ def anchor_theorem(true: MDP) -> Theorem:
 
 
 def each(fitted: MDP) -> Iterator[MDP]:
-    """The repeats of a `pooled` MDP, one by one."""
-    for rows in fitted.kernel.to_dense():
-        yield MDP(DenseKernel(rows[0]), fitted.rewards, fitted.finite_horizon, fitted.initial)
+    """The repeats of a `pooled` or a `per_step` MDP, one by one."""
+    horizon = fitted.finite_horizon
+    for repeat, rows in enumerate(fitted.kernel.to_dense()):
+        if fitted.kernel.steps == 1:
+            yield MDP(DenseKernel(rows[0]), fitted.rewards, horizon, fitted.initial)
+        else:
+            rewards = fitted.rewards[repeat]
+            yield MDP(DenseKernel(rows), rewards, horizon, fitted.initial[repeat], per_step=True)
 
 
 def value_lost(true: MDP, fitted: MDP) -> Tensor:
