@@ -9,7 +9,13 @@ from torch import Tensor
 from orl_torch.checks import check_range
 from orl_torch.determinism import deterministic
 from orl_torch.mdp import MDP
-from orl_torch.metrics import box_ceilings, pair_ceilings, spectra, spectral_ceilings
+from orl_torch.metrics import (
+    anchor_ceilings,
+    box_ceilings,
+    pair_ceilings,
+    spectra,
+    spectral_ceilings,
+)
 from orl_torch.metrics.budget import DEFAULT_BUDGET, Budget
 from orl_torch.metrics.classes import PolicyClass
 from orl_torch.metrics.comparison import Comparison
@@ -114,6 +120,7 @@ def reward_bracket(pair: Comparison, budget: float, guesses: Any) -> Bracket:
 def policy_ceiling(pair: Comparison, eps_opt: float | None, budget: float) -> float:
     policies = PolicyClass(pair, eps_opt)
     least = box_ceilings.policy_ceiling(pair, policies)
+    least = min(least, anchor_ceilings.policy_ceiling(policies, budget))
     if spectra.cost(pair) <= budget:
         least = min(least, spectral_ceilings.policy_ceiling(policies))
     pairwise = partial(pair_ceilings.policy_ceiling, pair, policies)
@@ -126,6 +133,7 @@ def reward_ceiling(pair: Comparison, budget: float) -> float:
         ones = pair.zeros(pair.states, pair.actions) + 1
         return float(plan(pair.unrestricted.with_rewards(ones)).v[0].max())
     least = box_ceilings.reward_ceiling(pair)
+    least = min(least, anchor_ceilings.reward_ceiling(pair, budget))
     if spectra.cost(pair) <= budget:
         least = min(least, spectral_ceilings.reward_ceiling(pair))
     pairwise = partial(pair_ceilings.reward_ceiling, pair, rival=least)
