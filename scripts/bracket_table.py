@@ -1,4 +1,4 @@
-"""How tight the brackets are, and what they cost. Prints two Markdown tables."""
+"""How tight the brackets are, and what they cost. Prints three Markdown tables."""
 
 import statistics
 import time
@@ -13,6 +13,15 @@ from orl_torch.metrics.comparison import Comparison
 from orl_torch.metrics.policy_search import PolicySearch
 
 FAMILIES = {"Dirichlet rows": None, "Three successors": 3}
+ANCHOR_CASES = {
+    "The defaults": {},
+    "4 anchors": {"anchors": 4},
+    "16 anchors": {"anchors": 16},
+    "32 anchors": {"anchors": 32},
+    "S = 2,000": {"states": 2000},
+    "H = 50": {"horizon": 50},
+    "Concentration 0.03": {"concentration": 0.03},
+}
 
 
 def random_pair(successors, seed=0, states=20):
@@ -20,6 +29,14 @@ def random_pair(successors, seed=0, states=20):
     pairs = torch.cartesian_prod(torch.arange(true.states), torch.arange(true.actions))
     model = orl.TabularModel(true.states, true.actions)
     return true, model.fit(orl.sample_pairs(true, pairs, 1000, seed)).mdp(20, true.rewards)
+
+
+def anchor_pair(seed, **options):
+    env = orl.envs.anchor_mdp(seed=seed, **options)
+    true = env.mdp
+    log = orl.sample(true, orl.envs.logging_policy(env), 1000, seed=seed)
+    model = orl.AnchorModel(env.weights, true.states, true.actions).fit(log)
+    return true, model.mdp(true.horizon, true.rewards)
 
 
 def sepsis_pair():
@@ -82,6 +99,19 @@ def ratios():
         row(f"{name}, S = {states}", *cells)
 
 
+def anchor_ratios():
+    row("Upper over lower", "Global", "Reward-free")
+    row(*["---"] * 3)
+    for name, options in ANCHOR_CASES.items():
+        pairs = [anchor_pair(seed, **options) for seed in range(5)]
+        cells = []
+        for function in (orl.global_uniform_error, orl.reward_free_gap):
+            found = [function(*pair) for pair in pairs]
+            apart = [bracket.upper / bracket.lower for bracket in found]
+            cells.append(f"{min(apart):.1f} to {max(apart):.1f}")
+        row(name, *cells)
+
+
 if __name__ == "__main__":
     orl.global_uniform_error(*random_pair(None))  # so that no row counts loading the compiler
     orl.reward_free_gap(*random_pair(None))
@@ -89,3 +119,5 @@ if __name__ == "__main__":
         compare_methods()
         print()
         ratios()
+        print()
+        anchor_ratios()

@@ -113,6 +113,16 @@ def test_no_member_of_the_local_class_beats_it(seed, device):
     assert found - ROUNDING <= policy_ceiling(true, fitted, eps_opt) < math.inf
 
 
+def many_rewards(table, seed):
+    """Every stationary reward in {0, 1}, and random ones for each step: [N, H, S, A]."""
+    corners = np.array(list(itertools.product([0.0, 1.0], repeat=table.S * table.A)))
+    corners = corners.reshape(-1, table.S, table.A)
+    rng = np.random.default_rng(seed)
+    by_step = corners[rng.integers(len(corners), size=(500, table.H))]
+    stationary = corners[:, None].repeat(table.H, 1)
+    return np.concatenate([stationary, by_step, rng.random(by_step.shape)])
+
+
 def worst_two_paths(true, fitted, rewards):
     """The largest sum of (d - d')(Bellman error of V^*) over any two policies, for each reward.
 
@@ -137,20 +147,14 @@ def worst_two_paths(true, fitted, rewards):
 def test_no_reward_beats_it(seed, device):
     true, fitted = low_rank_pair(seed, device)
     T, F = Table(true), Table(fitted)
-    corners = np.array(list(itertools.product([0.0, 1.0], repeat=T.S * T.A)))
-    corners = corners.reshape(-1, T.S, T.A)
-    rng = np.random.default_rng(seed)
-    by_step = corners[rng.integers(len(corners), size=(500, T.H))]
-    stationary = corners[:, None].repeat(T.H, 1)
-    rewards = np.concatenate([stationary, by_step, rng.random(by_step.shape)])
+    rewards = many_rewards(T, seed)
     paths = worst_two_paths(T, F, rewards)
     assert (oracles.gaps(T, F, rewards) <= paths + ROUNDING).all()
     assert paths.max() - ROUNDING <= reward_ceiling(true, fitted) < math.inf
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_policys_values_lie_in_each_zonotope(seed, monkeypatch):
-    true, fitted = low_rank_pair(seed)
+def check_zonotopes(true, fitted, seed, optimal, monkeypatch):
+    """They hold the values of every policy or, if `optimal`, the optimal ones of many rewards."""
     found = []
     at_anchors = Zonotope.at_anchors
 
@@ -159,9 +163,13 @@ def test_every_policys_values_lie_in_each_zonotope(seed, monkeypatch):
         return found[-1][-1]
 
     monkeypatch.setattr(Zonotope, "at_anchors", spy)
-    policy_ceiling(true, fitted)
     F = Table(fitted)
-    v = F.v(F.deterministic_policies(from_step=1))
+    if optimal:
+        reward_ceiling(true, fitted)
+        v = np.where(F.allowed, F.q(None, many_rewards(F, seed)), -np.inf).max(-1)
+    else:
+        policy_ceiling(true, fitted)
+        v = F.v(F.deterministic_policies(from_step=1))
     directions = torch.from_numpy(np.random.default_rng(seed).standard_normal((50, F.S)))
     directions = torch.cat([directions, directions - directions.mean(-1, keepdim=True)])
     # The last sweep bounds the fitted values, from step H back to the second.
@@ -174,6 +182,24 @@ def test_every_policys_values_lie_in_each_zonotope(seed, monkeypatch):
         lowest = (off @ basis.T - offsets).amax(-1).clamp(min=-level)
         highest = (off @ basis.T + offsets).amin(-1).clamp(max=level)
         assert (lowest <= highest + ROUNDING).all()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("optimal", [False, True], ids=["policies", "rewards"])
+def test_all_values_lie_in_each_zonotope(seed, optimal, monkeypatch):
+    check_zonotopes(*low_rank_pair(seed), seed, optimal, monkeypatch)
+
+
+@pytest.mark.parametrize("optimal", [False, True], ids=["policies", "rewards"])
+def test_a_term_that_traps_one_state_widens_the_zonotopes(optimal, monkeypatch):
+    weights = torch.ones(2, 2, 1).double()
+    basis = torch.tensor([[0.0, 1.0]]).double()
+    trap = torch.zeros(2, 2, 2).double()
+    trap[0, :, 0] = 0.25
+    anchored = orl.LowRankKernel(weights - trap.sum(-1, keepdim=True), basis)
+    kernels = orl.LowRankKernel(weights, basis), orl.SumKernel(anchored, orl.DenseKernel(trap))
+    pair = [orl.MDP(kernel, torch.eye(2)[[0, 0]], 6) for kernel in kernels]
+    check_zonotopes(*pair, 0, optimal, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -194,6 +220,37 @@ def test_no_occupancy_beats_the_bounds_on_a_norm(seed):
             assert np.abs(vectors).sum(-1).max() <= bound + ROUNDING
         mass = np.einsum("fpsa,san->fpn", visits * T.alive[:, None], T.P[step])
         visits = mass[..., None] * policies[:, min(step + 1, T.H - 1)]
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
+@pytest.mark.parametrize("seed", SEEDS[::20])
+def test_an_instance_that_is_tuned_against_it_does_not_beat_it(seed):
+    """Gradient ascent on the supremum over the ceiling, in both kernels and the rewards."""
+    generator = torch.Generator().manual_seed(seed)
+    shapes = (2, 2, 2, 4), (2, 3, 3), (2, 2)
+    logits = [torch.randn(x, generator=generator).double().requires_grad_() for x in shapes]
+    optimizer = torch.optim.Adam(logits, 0.3)
+    ratios = []
+    for _ in range(30):
+        weights, bases = (x.softmax(-1)[..., :-1] for x in logits[:2])  # both may lose mass
+        pair = Comparison(
+            *(
+                orl.MDP(orl.LowRankKernel(*x), logits[2], 4)
+                for x in zip(weights, bases, strict=True)
+            )
+        )
+        policies = PolicyClass(pair)
+        roles = anchor_ceilings._Roles(pair.fitted, policies.fitted_box, pair.true)
+        known, remainder = anchor_ceilings._error_bounds(policies, roles, paths=1)
+        every = torch.from_numpy(Table(pair.true).deterministic_policies(from_step=1))
+        ratio = pair.error(every).max() / (known.max() + remainder)
+        ratios.append(ratio.item())
+        optimizer.zero_grad()
+        (-ratio).backward()
+        for x in logits:
+            x.grad.nan_to_num_(0, 0, 0)
+        optimizer.step()
+    assert ratios[0] < max(ratios) <= 1 + ROUNDING
 
 
 @pytest.mark.parametrize("seed", range(10))
