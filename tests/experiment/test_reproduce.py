@@ -1,5 +1,6 @@
 import csv
 import hashlib
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 import orl_torch as orl
-from orl_torch.experiment.reproduce import horizons, instances, sticky
+from orl_torch.experiment.reproduce import experiments, horizons, instances, sticky, suprema
 from orl_torch.experiment.reproduce.series import record
 from orl_torch.experiment.reproduce.slopes import Curve
 
@@ -33,6 +34,11 @@ def reproduce(tmp_path, monkeypatch):
 
 def table(path):
     return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def slope(first, second, factor):
+    """Of two series' means, whose settings differ by `factor`."""
+    return np.log(np.mean(second.values) / np.mean(first.values)) / np.log(factor)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
@@ -163,8 +169,65 @@ def test_d_m_of_the_sticky_bandits_moves_with_neither_the_horizon_nor_tau(per_st
 def test_at_fixed_visits_the_sticky_bandits_lose_in_proportion_to_the_theorems():
     short, long = (horizons.suboptimality(H, 10**10, 4, 3, 150, 0) for H in (8, 32))
     for name, power in (("pooled", 1), ("per_step", 1.5)):
-        growth = np.mean(long[name].values) / np.mean(short[name].values)
-        assert np.log(growth) / np.log(4) == pytest.approx(power, abs=0.2)
+        assert slope(short[name], long[name], 4) == pytest.approx(power, abs=0.2)
+
+
+def test_the_per_step_global_error_is_that_of_the_worst_policy():
+    env = orl.envs.two_state(4)
+    fitted = instances.per_step(env.mdp, instances.logged(env, 100, 3, 0))
+    actions = torch.tensor(list(itertools.product(range(2), repeat=4 * 2))).view(-1, 1, 4, 2)
+    policies = torch.nn.functional.one_hot(actions).double()
+    errors = orl.evaluate(fitted, policies).q - orl.evaluate(env.mdp, policies).q
+    worst = errors[:, :, 0].abs().amax((0, 2, 3)).tolist()
+    point = suprema.per_step_global(4, 100, 1, 2, 2e9, 3, 0)
+    assert point["two_state"].values == pytest.approx(worst)
+    assert point["two_state_ceiling"].values == pytest.approx(worst)
+
+
+@pytest.mark.parametrize(
+    ("measure", "name", "power"),
+    [(suprema.per_step_global, "sticky", 1.5), (suprema.pooled_global, "global", 1)],
+)
+def test_the_sticky_global_error_is_exact_and_grows_as_its_theorem(measure, name, power):
+    short, long = (measure(H, 10**10, 4, 3, 2e9, 8, 0) for H in (8, 32))
+    assert slope(short[name], long[name], 4) == pytest.approx(power, abs=0.2)
+    assert np.log(long[name].rate / short[name].rate) / np.log(4) == pytest.approx(power, abs=0.03)
+    assert long[f"{name}_ceiling"].values == pytest.approx(long[name].values)
+
+
+def test_the_local_error_is_the_global_one_only_where_arms_tie():
+    local = suprema.per_step_local(32, 10**10, 4, 3, 0.3, 2e9, 2, 0)
+    everywhere = suprema.per_step_global(32, 10**10, 4, 3, 2e9, 2, 0)
+    assert local["sticky"].values == pytest.approx(everywhere["sticky"].values)
+    assert np.less(local["two_state_ceiling"].values, everywhere["two_state_ceiling"].values).all()
+    assert local["sticky"].rate == pytest.approx(np.sqrt(32**3 / local["sticky"].visits))
+
+
+@pytest.mark.parametrize("per_step", [False, True])
+def test_the_errors_on_the_hard_instances_fall_as_the_root_of_n(per_step):
+    few, many = (suprema.hard(8, n, per_step, 0.3, 2e9, 8, 0) for n in (10**5, 10**9))
+    assert len(few) == 5
+    for name in few:
+        assert slope(few[name], many[name], 10**4) == pytest.approx(-0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("per_step", [False, True])
+def test_d_m_of_the_hard_instances_falls_with_the_horizon_and_not_with_tau(per_step):
+    def d_m(horizon, tau):
+        instance = orl.envs.hard_per_step if per_step else orl.envs.hard_stationary
+        return instances.episode_visits(instance(horizon, tau=tau), 1, per_step)
+
+    assert d_m(128, 0.5) == pytest.approx(d_m(128, 0)) == pytest.approx(d_m(32, 0) / 4, rel=0.05)
+
+
+def test_the_constraint_on_the_sticky_bandits_is_missed_in_proportion_to_the_horizon():
+    short, long = (horizons.constrained_gap(H, 10**10, 4, 3, 0.1, 20, 0) for H in (8, 64))
+    assert slope(short["violation"], long["violation"], 8) == pytest.approx(1, abs=0.3)
+
+
+def test_the_two_state_suboptimality_grows_more_slowly_than_its_theorem():
+    short, long = (experiments.simulation_draws(H, 2048, 50, 8, 0) for H in (100, 800))
+    assert 0.5 < slope(short["rmse"], long["rmse"], 8) < 1.1
 
 
 def test_the_worst_tau_is_chosen_on_other_draws():
