@@ -1,7 +1,5 @@
 """Row-by-row comparison of two kernels, at the cost of the sparser one."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -32,12 +30,12 @@ def row_distances(pair: Comparison) -> Tensor:
 def _at_step(pair: Comparison, step: int) -> Tensor:
     first, second = pair.true.kernel.at(step), pair.fitted.kernel.at(step)
     common = pair.overlap(first, second)
-    shared = torch.cat(list(_shared_mass(first, second))) if common is None else common.mass()
+    shared = _shared_mass(first, second) if common is None else common.mass()
     larger = first.mass().maximum(second.mass())
     return (larger.flatten() - shared.flatten()).clamp(min=0).reshape(first.shape[-3:-1])
 
 
-def _shared_mass(first: Kernel, second: Kernel) -> Iterator[Tensor]:
+def _shared_mass(first: Kernel, second: Kernel) -> Tensor:
     """The row sums of min(first, second), a few rows at a time."""
     if first.shape[-3:].numel() > MAX_COMPARED_CELLS:
         raise InputError(
@@ -45,6 +43,9 @@ def _shared_mass(first: Kernel, second: Kernel) -> Iterator[Tensor]:
         )
     columns = torch.arange(first.states, device=first.device)
     rows = torch.arange(first.states * first.actions, device=first.device).unsqueeze(-1)
+    # Filled in place: small results between the large blocks would keep the heap from reusing them.
+    shared = first.mass().new_empty(len(rows))
     for chunk in rows.split(max(1, BATCH_NUMBERS // 8 // first.states)):
         index = (rows.new_zeros(()), chunk // first.actions, chunk % first.actions, columns)
-        yield first.entries(*index).minimum(second.entries(*index)).sum(-1)
+        shared[chunk[:, 0]] = first.entries(*index).minimum(second.entries(*index)).sum(-1)
+    return shared
