@@ -1,5 +1,7 @@
 """The parts of the models over observations, each against something independent."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,10 @@ from torch.testing import assert_close
 
 import orl_torch as orl
 from orl_torch.data import Observations
-from orl_torch.models.observed import Course, Encoder, ObservationModel, Steps
+from orl_torch.models.observed import Encoder, Fit, ObservationModel, Schedule, Steps
 from orl_torch.models.observed.forest import Forest, leaf_sizes, refit
 from orl_torch.models.observed.ridge import PENALTIES, WARINESS, Regression
+from orl_torch.models.observed.stacking import Stack
 
 ensemble = pytest.importorskip("sklearn.ensemble")
 pytest.importorskip("numba")
@@ -69,7 +72,7 @@ def chain(rows):
 def test_the_kernel_recovers_a_chain_and_the_planner_its_values(device):
     data = chain(4000)
     model = ObservationModel.of(data, 2, anchors=4, hidden=16)
-    Course(model, data, None).run(device)
+    Schedule([Fit(model, data, None)]).run(device)
     moves = data.select(data.moved).to(device)
     kernel, rewards = model.kernel(moves)
     upper = (moves.next_x[:, 0] > 0.5).double()
@@ -85,13 +88,59 @@ def test_the_kernel_recovers_a_chain_and_the_planner_its_values(device):
     assert_close(model.q(moves.next_x, kernel.basis_values(solution.v[1:2])), solution.q[0])
 
 
+def upper_next(data):
+    return lambda model: (data.next_x[data.moved, :1] > 0.5).double()
+
+
+def test_a_model_learns_the_same_in_a_stack_whatever_the_others_see():
+    """Otherwise a fold's model could learn from the episodes that judge it."""
+    data = chain(600)
+    fold = data.select(slice(400))
+    blank = ObservationModel.of(data, 2, anchors=4, hidden=8)
+    predictions = []
+    for whole in (data, data._replace(reward=-data.reward, action=1 - data.action)):
+        fits = [Fit(copy.deepcopy(blank), x, upper_next(x)) for x in (fold, whole)]
+        Schedule(fits).run()
+        predictions.append([fit.model.predict(data.x) for fit in fits])
+    (of_fold, of_whole), (of_fold_again, of_other) = predictions
+    assert_close(of_fold, of_fold_again, atol=0, rtol=0)
+    assert not of_whole[0].allclose(of_other[0], atol=0.1)
+
+
+def test_a_stack_gives_each_members_own_losses():
+    data = chain(300)
+    moves = data.select(data.moved)
+    members = [ObservationModel.of(data, 2, anchors=4, hidden=8) for _ in range(3)]
+    members[1].scale_rewards(5 * data.reward)
+    rows, values = torch.randint(moves.rows, (3, 50)), torch.randn(3, 50, 2)
+
+    def losses(model, rows, values):
+        batch = moves.gather(rows)
+        return model.head_losses(batch) | model.kernel_losses(batch, values)
+
+    stacked = losses(Stack(members).model, rows, values)
+    for i, own in enumerate(map(losses, members, rows, values)):
+        assert_close({name: x[i] for name, x in stacked.items()}, own)
+
+
+def test_training_stops_when_the_held_out_loss_does():
+    noise = chain(300)
+    noise = noise._replace(reward=torch.randn(300).double(), next_x=torch.randn(300, 2))
+    values = torch.randn(int(noise.moved.sum()), 1)
+    model = ObservationModel.of(noise, 2, anchors=4, hidden=32)
+    schedule = Schedule([Fit(model, noise, lambda model: values)])
+    schedule.run()
+    assert schedule.epoch < schedule.epochs
+
+
 def test_the_model_predicts_alike_on_every_device(device):
     data = chain(200)
     model = ObservationModel.of(data, 2, anchors=4, hidden=16)
     moves = data.select(data.moved)
-    expected = model.kernel(moves)[0].to_dense(), model(data)["nll"]
+    expected = model.kernel(moves)[0].to_dense(), model.kernel_losses(moves)["nll"]
     model.to(device)
-    found = model.kernel(moves.to(device))[0].to_dense(), model(data.to(device))["nll"]
+    moves = moves.to(device)
+    found = model.kernel(moves)[0].to_dense(), model.kernel_losses(moves)["nll"]
     assert_close([x.cpu() for x in found], list(expected), atol=1e-5, rtol=0)
 
 

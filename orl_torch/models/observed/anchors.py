@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, pad
 
 from orl_torch.checks import InputError, check_count
 from orl_torch.kernels import LowRankKernel
@@ -81,32 +81,36 @@ class ObservationModel(nn.Module):
         low, width = edges[column, place], edges.diff()[column, place]
         mean = ((sample[:, column] - low) / width).clamp(0, 1).mean(0)
         model.ramp_input, model.ramp_edges = column, torch.stack([low, width, mean])
-        spread, centre = torch.std_mean(data.reward, correction=0)
-        size = float(spread) or abs(float(centre)) or 1.0
-        model.reward_scale = torch.tensor([float(centre), size], dtype=torch.float64)
+        model.scale_rewards(data.reward)
         return model
 
-    def forward(self, batch: Steps, values: Tensor | None = None) -> dict[str, Tensor]:
-        """Mean losses: of the reward, of ending, and of the next observation among the batch's.
+    def scale_rewards(self, rewards: Tensor) -> None:
+        """Have the networks predict rewards in units of the spread of `rewards` [N]."""
+        spread, centre = torch.std_mean(rewards, correction=0)
+        size = float(spread) or abs(float(centre)) or 1.0
+        self.reward_scale = torch.tensor([float(centre), size], dtype=torch.float64)
+
+    def head_losses(self, batch: Steps) -> dict[str, Tensor]:
+        """The mean losses of the reward and of ending. A stack has one for each member."""
+        pair = self._pair(batch.x, batch.action)
+        reward, ending = (self.heads(pair) + self.linear(pair)).float().unbind(-1)
+        scaled = ((batch.reward - self.reward_scale[0]) / self.reward_scale[1]).float()
+        surprise = binary_cross_entropy_with_logits(ending, batch.ended.float(), reduction="none")
+        return {
+            "reward": (reward - scaled).square().mean(-1),
+            "end": (surprise * batch.known).mean(-1),
+        }
+
+    def kernel_losses(self, moves: Steps, values: Tensor | None = None) -> dict[str, Tensor]:
+        """The mean negative log-likelihood of each next observation among those of the N `moves`.
 
         With next `values` [N, T], also the squared error with which the kernel predicts them.
         """
-        pair = self._pair(batch.x, batch.action)
-        reward, ending = (self.heads(pair) + self.linear(pair)).float().T
-        scaled = ((batch.reward - self.reward_scale[0]) / self.reward_scale[1]).float()
-        surprise = binary_cross_entropy_with_logits(ending, batch.ended.float(), reduction="none")
-        losses = {
-            "reward": (reward - scaled).square().mean(),
-            "end": (surprise * batch.known).mean(),
-        }
-        if batch.moved.sum() < 2:
-            return losses
-        weights = self._weights(pair[batch.moved])
-        rows = self.rows(self._encoded(batch.next_x[batch.moved])).float().softmax(0)
-        losses["nll"] = -((weights * rows).sum(1) * len(rows) + 1e-9).log().mean()
+        weights = self._weights(self._pair(moves.x, moves.action))
+        rows = self.rows(self._encoded(moves.next_x)).float().softmax(-2)
+        losses = {"nll": -((weights * rows).sum(-1) * rows.shape[-2] + 1e-9).log().mean(-1)}
         if values is not None:
-            values = values[batch.moved]
-            losses["value"] = (weights @ (rows.T @ values) - values).square().mean()
+            losses["value"] = (weights @ (rows.mT @ values) - values).square().mean((-2, -1))
         return losses
 
     @torch.no_grad()
@@ -142,24 +146,24 @@ class ObservationModel(nn.Module):
         rewards, weights = map(torch.cat, zip(*parts, strict=True))
         return LowRankKernel(weights, (shares / shares.sum(0)).T.contiguous()), rewards
 
-    def spread_over_inputs(self) -> tuple[Tensor, Tensor]:
-        """Group lasso penalties of the heads and of the weights, which silence useless inputs."""
-        networks = [self.heads] if self.own else [self.heads, self.features]
-        first = (next(network.parameters())[:, : -self.actions] for network in networks)
-        heads, *weights = (layer.norm(dim=0).sum() for layer in first)
-        return heads, weights[0] if weights else heads.new_zeros(())
+    def input_penalty(self, network: nn.Module) -> Tensor:
+        """The group lasso on what a built-in `network` takes from each input. It silences noise."""
+        squares = next(network.parameters()).square().sum(-2)[..., : -self.actions]
+        return squares.clamp(min=1e-30).sqrt().sum(-1)
 
     def _encoded(self, x: Tensor) -> Tensor:
-        x = x if self.timed else torch.cat([x[:, :-1], torch.zeros_like(x[:, :1])], 1)
+        x = x if self.timed else pad(x[..., :-1], (0, 1))
         low, width, mean = self.ramp_edges
-        return torch.cat([x, ((x[:, self.ramp_input] - low) / width).clamp(0, 1) - mean], 1)
+        ramps = x.gather(-1, self.ramp_input.expand(*x.shape[:-1], -1))
+        ramps = ramps.sub_(low).div_(width).clamp_(0, 1).sub_(mean)
+        return torch.cat([x, ramps], -1)
 
     def _pair(self, x: Tensor, action: Tensor) -> Tensor:
-        return torch.cat([self._encoded(x), one_hot(action, self.actions).to(x)], 1)
+        return torch.cat([self._encoded(x), one_hot(action, self.actions).to(x)], -1)
 
     def _weights(self, pair: Tensor) -> Tensor:
         if self.own:
-            given: Tensor = self.features(pair[:, : self.inputs], pair[:, -self.actions :])
+            given: Tensor = self.features(pair[..., : self.inputs], pair[..., -self.actions :])
             return given.float()
         logits: Tensor = self.features(pair)
         return logits.float().softmax(-1)

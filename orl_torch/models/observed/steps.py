@@ -34,5 +34,10 @@ class Steps(NamedTuple):
     def select(self, rows: Tensor | slice) -> "Steps":
         return Steps._make(column[rows] for column in self)
 
+    def gather(self, rows: Tensor) -> "Steps":
+        """As `select` for indices of any shape, and several times as fast."""
+        flat = rows.flatten()
+        return Steps._make(x.index_select(0, flat).unflatten(0, rows.shape) for x in self)
+
     def to(self, device: torch.device) -> "Steps":
         return Steps._make(column.to(device) for column in self)

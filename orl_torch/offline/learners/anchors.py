@@ -1,16 +1,18 @@
 """Planning in the anchor model over raw measurements."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from orl_torch.checks import InputError
+from orl_torch.checks import InputError, check_count
 from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.mdp import MDP
-from orl_torch.models.observed import Course, ObservationModel
+from orl_torch.models.observed import Fit, ObservationModel, Schedule
 from orl_torch.models.observed.anchors import feature_map
+from orl_torch.models.observed.schedule import PASSES
 from orl_torch.offline.learners.approximate import PESSIMISM, Approximate, standard_error
 from orl_torch.offline.observed.crossfit import Lesson
 from orl_torch.offline.observed.regression import STAGED
@@ -18,64 +20,97 @@ from orl_torch.planning import plan
 from orl_torch.policies.critics import AnchorCritic, Critic, charged
 
 ANCHORS = 32
+SMALL_LOG = 2**13
 MAX_STATES, MAX_NUMBERS = 2**15, 2**24
 """Of the planned MDP: its states, and those times its steps or its weights a state."""
 
-Trainer = Callable[[Course, bool], None]
-"""Runs a course, and is told whether it is the whole log's."""
+Trainer = Callable[[Schedule, bool], None]
+"""Runs a schedule, and is told whether its last model is the whole log's."""
 
 
 class Anchors(Approximate):
     """Fits an `ObservationModel`, and plans in its low-rank kernel with `orl.plan`.
 
     Args:
-        anchors, hidden: K, and the width of the networks.
+        anchors, hidden: K, and the width of the networks. None is 48 on a log of under
+            `SMALL_LOG` rows, and else 64.
         features: a feature map of your own: a module, or a class or function that makes one and
             may take `state_dim` and `action_dim`. It gets the encoded inputs and one-hot actions.
         trainer: by default, plain torch on `device`.
         device: by default, a GPU if there is one and the batches are large enough to gain from it.
+        passes: over a small log in each round of training, which has 100 to 250 steps.
     """
 
     def __init__(
         self,
         pessimism: float = PESSIMISM,
         anchors: int = ANCHORS,
-        hidden: int = 64,
+        hidden: int | None = 64,
         features: Any = None,
         state_features: Any = None,
         trainer: Trainer | None = None,
         device: Any = None,
+        passes: int = PASSES,
     ) -> None:
         super().__init__(pessimism, state_features)
         if trainer is not None and device is not None:
             raise InputError("device has no effect with a trainer, which chooses its own")
-        self.sizes, self.features = {"anchors": anchors, "hidden": hidden}, features
+        self.anchors, self.hidden, self.features = anchors, hidden, features
         self.trainer, self.device = trainer, device
+        self.passes = check_count("passes", passes)
 
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        if self.features is not None and self.sizes["anchors"] != ANCHORS:
+        return self.critics_of_each([lesson])[0]
+
+    def critics_of_each(self, lessons: Sequence[Lesson]) -> list[dict[str, Critic]]:
+        """The models of all the `lessons` are trained as one batch."""
+        if self.features is not None and self.anchors != ANCHORS:
             raise InputError("anchors has no effect with a feature map, whose output says how many")
-        data, horizon = lesson.data, lesson.task.horizon
-        planner = _Planner(lesson) if horizon > 1 and data.moved.sum() > 1 else None
+        moves = [int(lesson.data.moved.sum()) for lesson in lessons]
+        if len(lessons) > 1 and min(moves) < 2 and max(moves) > 0:  # only some have a kernel
+            return list(map(self.critics, lessons))
+        planners = [_Planner.of(lesson) for lesson in lessons]
+        models = self._trained(lessons, planners)
+        return [self._critic(*each) for each in zip(models, lessons, planners, strict=True)]
+
+    def _trained(
+        self, lessons: Sequence[Lesson], planners: list["_Planner | None"]
+    ) -> list[ObservationModel]:
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
         with torch.random.fork_rng(gpus):
-            torch.default_generator.manual_seed(lesson.seed)
-            own = (
-                None
-                if self.features is None
-                else feature_map(self.features, data.x.shape[1], lesson.actions)
-            )
-            timed = horizon <= STAGED or lesson.steps_differ
-            model = ObservationModel.of(
-                data, lesson.actions, **self.sizes, timed=timed, features=own
-            )
-            course = Course(model, data, planner.next_values if planner else None)
+            torch.default_generator.manual_seed(lessons[-1].seed)
+            blank = self._blank(lessons[-1])
+            fits = []
+            for lesson, planner in zip(lessons, planners, strict=True):
+                model = copy.deepcopy(blank)
+                model.scale_rewards(lesson.data.reward)
+                fits.append(Fit(model, lesson.data, planner.next_values if planner else None))
+            schedule = Schedule(fits, self.passes)
             if self.trainer:
-                self.trainer(course, lesson.whole)
+                self.trainer(schedule, lessons[-1].whole)
             else:
-                course.run(self.device or pick_device(accelerator_for(course.work)))
-        model.cpu().eval().zero_grad()
-        values = torch.zeros(horizon, model.sizes["anchors"], dtype=torch.float64)
+                schedule.run(self.device or pick_device(accelerator_for(schedule.work)))
+        schedule.model.zero_grad()
+        return [fit.model.cpu().eval() for fit in fits]
+
+    def _blank(self, lesson: Lesson) -> ObservationModel:
+        """Its bins depend on the inputs alone, like the encoding, so the folds may share them."""
+        data = lesson.data
+        own = None
+        if self.features is not None:
+            own = feature_map(self.features, data.x.shape[1], lesson.actions)
+        timed = lesson.task.horizon <= STAGED or lesson.steps_differ
+        hidden = self.hidden
+        if hidden is None:
+            hidden = 48 if data.rows < SMALL_LOG else 64
+        return ObservationModel.of(
+            data, lesson.actions, anchors=self.anchors, hidden=hidden, timed=timed, features=own
+        )
+
+    def _critic(
+        self, model: ObservationModel, lesson: Lesson, planner: "_Planner | None"
+    ) -> dict[str, Critic]:
+        values = torch.zeros(lesson.task.horizon, model.sizes["anchors"], dtype=torch.float64)
         values = planner.anchor_values(model) if planner else values
         error = self.pessimism * _errors(model, lesson, values)
         values = planner.anchor_values(model, error.mean()) if planner else values
@@ -91,6 +126,11 @@ class _Planner:
         self.moves = data.select(data.moved.nonzero()[:states, 0])
         self.offered = lesson.behavior(self.moves.next_x)
 
+    @classmethod
+    def of(cls, lesson: Lesson) -> "_Planner | None":
+        """None if there is nothing to plan: one step, or no moves."""
+        return cls(lesson) if lesson.task.horizon > 1 and lesson.data.moved.sum() > 1 else None
+
     def anchor_values(self, model: ObservationModel, error: Tensor | float = 0.0) -> Tensor:
         """discount * P_k V_(h+1) [H, K], on the model's device."""
         device = model.ramp_edges.device
@@ -101,10 +141,11 @@ class _Planner:
         return self.task.discount * kernel.basis_values(plan(mdp).v[1:])
 
     def next_values(self, model: ObservationModel) -> Tensor:
-        """[N, T], with one step to go, a quarter of them and all but one."""
+        """Of each move [n, T], with one step to go, a quarter of them and all but one."""
         values, last = self.anchor_values(model), self.task.horizon - 1
         steps = sorted({last, last - (last - 1) // 4, 1})
-        return _next_values(model, self.lesson, self.lesson.data.next_x, values[steps]).T
+        data = self.lesson.data
+        return _next_values(model, self.lesson, data.next_x[data.moved], values[steps]).T
 
 
 def _next_values(model: ObservationModel, lesson: Lesson, x: Tensor, values: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,9 +40,13 @@ class Approximate(Planner):
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
         """By the names that a verdict gives them."""
 
+    def critics_of_each(self, lessons: Sequence[Lesson]) -> list[dict[str, Critic]]:
+        """The `critics` of each lesson. A learner that gains by fitting them at once does so."""
+        return list(map(self.critics, lessons))
+
     def candidates(self, fit: CrossFit) -> dict[str, Candidate]:
         """The policy of all the critics together, and then of each by itself, cross-fitted."""
-        whole, by_fold = fit.each(lambda fold: self.critics(fit.lesson(fold)))
+        *by_fold, whole = (x for lessons in fit.lessons() for x in self.critics_of_each(lessons))
 
         def greedy(*names: str) -> Candidate:
             def policy(fold: int | None) -> Policy:

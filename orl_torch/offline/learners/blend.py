@@ -10,6 +10,9 @@ from orl_torch.offline.learners.fitted_q import FittedQ
 from orl_torch.offline.observed.crossfit import Lesson
 from orl_torch.policies.critics import Critic
 
+ANCHOR_MODEL: dict[str, Any] = {"hidden": None, "passes": 6}
+"""On a small log, a wider network trained for longer does better alone, but not in the mean."""
+
 
 class Blend(Approximate):
     """The mean of the action values of its `members`: by default, `FittedQ` and `Anchors`.
@@ -26,7 +29,7 @@ class Blend(Approximate):
         state_features: Any = None,
     ) -> None:
         super().__init__(pessimism, state_features)
-        self.members = list(members) or [FittedQ(pessimism), Anchors(pessimism)]
+        self.members = list(members) or [FittedQ(pessimism), Anchors(pessimism, **ANCHOR_MODEL)]
         for member in self.members:
             if not isinstance(member, Approximate):
                 raise InputError(f"a member must give action values, as FittedQ() does: {member!r}")
@@ -38,8 +41,12 @@ class Blend(Approximate):
                 raise InputError("a member's state_features have no effect: give them to the blend")
 
     def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        critics: dict[str, Critic] = {}
+        return self.critics_of_each([lesson])[0]
+
+    def critics_of_each(self, lessons: Sequence[Lesson]) -> list[dict[str, Critic]]:
+        each: list[dict[str, Critic]] = [{} for _ in lessons]
         for number, member in enumerate(self.members, 1):
-            for name, critic in member.critics(lesson).items():
-                critics[f"{name} (member {number})" if name in critics else name] = critic
-        return critics
+            for critics, own in zip(each, member.critics_of_each(lessons), strict=True):
+                for name, critic in own.items():
+                    critics[f"{name} (member {number})" if name in critics else name] = critic
+        return each

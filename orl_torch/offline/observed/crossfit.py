@@ -1,6 +1,6 @@
 """A log of observations made ready for one task, and the policies that are judged on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from orl_torch.policies.behavior import Behavior
 from orl_torch.policies.observed import Clone, ObservedPolicy
 
 MAX_HORIZON = 10_000
+INPUTS_AT_ONCE = 2**22
 NO_REWARDS = "the log has no rewards: name them in columns.reward"
 ROWS_LEARNED_FROM, ROWS_TIMES_STEPS = (2**15, 2**18), 2**24
 """A policy is fitted to at most so many rows: the more steps, the fewer. All rows value it."""
@@ -104,6 +105,15 @@ class CrossFit:
         return Lesson(
             episodes.steps(rows), logger, *context, episodes.log.next_state[rows], self.pooled
         )
+
+    def lessons(self) -> Iterator[list[Lesson]]:
+        """Each fold's and then the whole log's: all at once, or singly if they are large."""
+        episodes = self.episodes
+        folds = [None] if episodes.too_few else [*range(episodes.folds), None]
+        if episodes.x.numel() <= INPUTS_AT_ONCE:
+            yield list(map(self.lesson, folds))
+        else:
+            yield from ([self.lesson(fold)] for fold in folds)
 
     def made(self, kind: type[ObservedPolicy], fold: int | None, *own: Any) -> ObservedPolicy:
         """A policy of this log's columns and actions."""
