@@ -78,6 +78,7 @@ fit:                 # null is what suits the model
   batch_size: null   # distinct transitions
   held_out: null     # the share of episodes that decides when to stop
   patience: 10       # epochs without a gain; null never stops early
+  use_counts: null   # whether a network is the prior of the counts; null: only under the likelihood
 
 callbacks: {}
 logger: {}

@@ -1,4 +1,4 @@
-"""Recover the costs behind logged engine replacements, by L-BFGS through the soft planner.
+"""Recover the costs behind logged engine replacements, with `orl.fit_reward`.
 
 This is the model of John Rust (1987), "Optimal Replacement of GMC Bus Engines". The log is a CSV
 with the columns bus, month, mileage_bin, decision (keep or replace), next_mileage_bin and
@@ -32,38 +32,29 @@ def mileage_kernel(bins_driven):
     return orl.SparseKernel.from_entries((state, action, target), shares[added], (BINS, 2, BINS))
 
 
-def choice_likelihood(costs, kernel, log):
-    """Scores each month's closing mileage with the next decision; `keep` after the last month."""
-    replacement, running = costs
-    keep = -0.001 * running * torch.arange(BINS)
-    rewards = torch.stack([keep, -replacement.expand(BINS)], dim=-1)
-    choices = orl.plan(orl.MDP(kernel, rewards, None, discount=DISCOUNT), temperature=1.0)
+def closing_decisions(log):
+    """Rust pairs each month's closing mileage with the next decision, and `keep` after the last."""
     decision = log.action.roll(-1).masked_fill(log.truncated, 0)
-    return choices.log_policy[0, log.next_state, decision].sum()
+    rows = torch.arange(len(log))  # without a horizon, each decision stands by itself
+    return orl.Log(rows, log.next_state, decision, log.next_state)
 
 
 def estimate(log):
-    kernel = mileage_kernel(log.reward)
-    costs = torch.tensor([5.0, 1.0], dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([costs], max_iter=100, line_search_fn="strong_wolfe")
-
-    def loss():
-        optimizer.zero_grad()
-        value = -choice_likelihood(costs, kernel, log)
-        value.backward()
-        return value
-
-    optimizer.step(loss)
-    return *costs.tolist(), choice_likelihood(costs, kernel, log).item()
+    features = torch.zeros(BINS, 2, 2, dtype=torch.float64)
+    features[:, 1, 0] = -1  # replacing costs RC
+    features[:, 0, 1] = -0.001 * torch.arange(BINS)  # keeping costs theta for each 1,000 bins
+    mdp = orl.MDP(mileage_kernel(log.reward), torch.zeros(BINS, 2), None, discount=DISCOUNT)
+    return orl.fit_reward(mdp, closing_decisions(log), features)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", help="the CSV file")
     try:
-        replacement, running, likelihood = estimate(read(parser.parse_args().log))
+        fitted = estimate(read(parser.parse_args().log))
     except orl.InputError as error:
         sys.exit(str(error))
-    print(f"replacement cost RC  {replacement:.4f}")
-    print(f"running cost theta   {running:.4f}")
-    print(f"log-likelihood       {likelihood:.4f}")
+    names = "replacement cost RC", "running cost theta"
+    for name, weight, error in zip(names, fitted.weights, fitted.standard_errors, strict=True):
+        print(f"{name:20} (standard error {error:.3f})  {weight:.4f}")
+    print(f"{'log-likelihood':43}  {fitted.log_likelihood:.4f}")

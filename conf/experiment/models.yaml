@@ -1,9 +1,9 @@
 # @package _global_
-# Tabular against anchor against neural, in a low-rank MDP.
+# The table against the anchor and the neural models, in a low-rank MDP.
 defaults:
   - override /env: anchor
 
-points: 4
+points: 1
 tasks: 1
 brackets: false
 
@@ -11,5 +11,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: tabular,anchor,neural
-      seed: range(3)
+      model: tabular,anchor,neural,full_rank
+      episodes: 100,1000,10000
+      seed: range(5)

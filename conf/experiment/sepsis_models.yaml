@@ -1,5 +1,5 @@
 # @package _global_
-# The table against the neural model on ICU-Sepsis, by the true value of each one's plan.
+# The table against the neural models on ICU-Sepsis, by the true value of each one's plan.
 defaults:
   - override /env: icu_sepsis
 
@@ -14,6 +14,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: tabular,neural
+      model: tabular,neural,full_rank
       episodes: 1000,10000
       seed: range(5)

@@ -20,7 +20,7 @@ class Environment:
 
     Attributes:
         behavior: its own logging policy [S, A].
-        features: what is observed of each state [S, d].
+        features: what is observed of each state [S, ...], such as a vector or an image.
         weights, anchors: its true anchor weights [S, A, K] and anchor pairs [K, 2].
         state_labels, action_labels: their names.
     """

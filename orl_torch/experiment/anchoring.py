@@ -1,11 +1,19 @@
-"""`model=anchor`: an anchor model from whatever the source of data offers."""
+"""The shipped models and rewards that take their form from what the source of data offers."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from orl_torch.checks import InputError, check_size
 from orl_torch.data import Labels
-from orl_torch.models import AnchorModel, anchor_weights, find_anchors
+from orl_torch.models import (
+    MLP,
+    AnchorModel,
+    FullRankModel,
+    LinearReward,
+    TabularReward,
+    anchor_weights,
+    find_anchors,
+)
 
 
 def anchor_model(
@@ -37,3 +45,21 @@ def anchor_model(
             )
             weights = (torch.eye(len(actions)).unsqueeze(-1) * weights.unsqueeze(1)).flatten(2)
     return AnchorModel(weights, states, actions)
+
+
+def full_rank_model(
+    states: Labels,
+    actions: Labels,
+    state_features: Tensor | None,
+    state_dim: int,
+    hidden: int = 64,
+    layers: int = 2,
+) -> FullRankModel:
+    """The shipped MLP, with one output for each state and one for the episode's end."""
+    network = MLP(state_dim, len(actions), len(states) + 1, hidden, layers)
+    return FullRankModel(network, states, actions, state_features)
+
+
+def reward_module(states: Labels, actions: Labels, table: Tensor | None) -> nn.Module:
+    """Linear in the feature `table`, of states or of pairs; without one, a reward for each pair."""
+    return TabularReward(len(states), len(actions)) if table is None else LinearReward(table)

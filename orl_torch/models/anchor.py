@@ -1,48 +1,43 @@
 """The anchor model: every row is a convex mix of K shared rows."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import pad
 
-from orl_torch.checks import InputError, check_count, check_range, check_size
-from orl_torch.data import Labels, Log, Transitions
-from orl_torch.data.frames import in_order
-from orl_torch.data.labels import as_labels
+from orl_torch.checks import InputError, check_count, check_size
+from orl_torch.data import Log, Transitions
 from orl_torch.kernels import LowRankKernel
-from orl_torch.models.base import TransitionModel
-from orl_torch.models.encoders import FixedWeights, LearnedWeights
-from orl_torch.models.modes import evaluating
+from orl_torch.models.clusters import cluster_rows
+from orl_torch.models.encoders import FixedWeights
+from orl_torch.models.feature_model import CHUNK_NUMBERS, FeatureModel
 from orl_torch.models.simplex import Simplex
 from orl_torch.modes import full_precision
 
 EM_TOLERANCE = 1e-9
 """EM stops when a round gains less than this, in nats a transition."""
 
-SHRINKAGES = torch.tensor([0, 4, 16, 64, 256], dtype=torch.float64)
-MIN_GAIN = 2.0
-"""In nats: what shrinking must add to the held-out log-likelihood."""
+SMOOTHINGS = tuple(2.0**x for x in range(-10, 4))
+"""The pseudo-counts that an anchor row may get, as a mean over its outcomes."""
 
 _EM_WORK, _EM_ROUNDS = 2e9, (50, 2000)
-_CHUNK_NUMBERS = 2**21
 
 
-class AnchorModel(TransitionModel):
+class AnchorModel(FeatureModel):
     """P = weights @ rows, with convex weights [S, A, K] and anchor rows [K, S].
+
+    `train` makes that kernel the prior of the counts if the weights come from a module.
 
     Args:
         features: the weights, or a module that maps the features of N states and N actions to
             weights [N, K].
         states, actions: counts or labels. If omitted, the actions are those of the weights, of
             `action_features` or of the first log.
-        state_features, action_features: a module's inputs, one row each; one-hot if omitted.
-
-    Attributes:
-        shrinkage: k. A pair of n rows keeps n / (n + k) of its weights, and takes the rest from its
-            state's logged mix of actions. It is 0 until `shrink` chooses it.
+        state_features, action_features: a module's inputs [S, ...] and [A, ...], of any shape;
+            one-hot if omitted.
     """
-
-    shrinkage = 0.0
 
     def __init__(
         self,
@@ -52,22 +47,9 @@ class AnchorModel(TransitionModel):
         state_features: Any = None,
         action_features: Any = None,
     ) -> None:
-        encoder: FixedWeights | LearnedWeights
-        if isinstance(features, nn.Module):
-            state_features = in_order("state_features", state_features, as_labels("states", states))
-            if actions is not None:
-                labels = as_labels("actions", actions)
-                action_features = in_order("action_features", action_features, labels)
-            encoder = LearnedWeights(features, state_features, action_features)
-        elif state_features is not None or action_features is not None:
-            raise InputError("state_features and action_features have no effect on fixed weights")
-        else:
-            encoder = FixedWeights(features)
-        super().__init__(states, (encoder.actions or 1) if actions is None else actions)
-        self._actions_known = actions is not None or encoder.actions is not None
-        self.encoder, self.table = encoder, Simplex()
-        encoder.set_sizes(self.states, self.actions)
-        self.to(encoder.like.device, encoder.like.dtype)
+        super().__init__(features, states, actions, state_features, action_features)
+        self.table = Simplex()
+        self.to(self.encoder.like.device, self.encoder.like.dtype)
 
     @property
     def rows(self) -> Tensor:
@@ -81,15 +63,14 @@ class AnchorModel(TransitionModel):
         return min(max(int(_EM_WORK / work), _EM_ROUNDS[0]), _EM_ROUNDS[1])
 
     def reset_parameters(self, logits: bool) -> None:
-        self._actions_known, self.shrinkage = True, 0.0
-        self.encoder.set_sizes(self.states, self.actions)
+        super().reset_parameters(logits)
         anchors, outcomes = self.encoder.anchors(), self._outcomes()
         check_size("the anchor rows", anchors=anchors, states=outcomes)
         mass = torch.ones(outcomes, anchors, device=self.device)
-        if isinstance(self.encoder, LearnedWeights) and logits:
+        if not isinstance(self.encoder, FixedWeights) and logits:
             # Equal rows would give the feature map no gradient.
             mass += torch.rand(mass.shape, generator=torch.Generator().manual_seed(0)).to(mass)
-        self.table.reset(torch.arange(anchors).repeat(outcomes), mass.flatten(), logits)
+        self._set_columns(mass, logits)
 
     @torch.no_grad()
     @full_precision
@@ -97,75 +78,69 @@ class AnchorModel(TransitionModel):
         """EM on the anchor rows, with the features held fixed."""
         self.eval().observe(log)
         rounds = self.max_rounds if max_rounds is None else check_count("max_rounds", max_rounds)
-        batches = self.seen.split(max(1, _CHUNK_NUMBERS // self._columns().shape[1]))
-        weights, before = self.encoder.table(), torch.inf
+        weights, columns, before = self.encoder.table(), self._columns(), torch.inf
         for _ in range(rounds):
-            nll = self._em_round(weights, batches) / max(1, int(self.seen.times.sum()))
+            counts, nll = self._expected_counts(self.seen, weights)
+            totals = counts.sum(0)
+            columns.copy_(torch.where(totals > 0, counts.div_(totals), columns))
             if before - nll < EM_TOLERANCE:
                 break
             before = nll
         return self
 
     @torch.no_grad()
-    def shrink(self, training: Transitions, held_out: Transitions) -> None:
-        """Choose `shrinkage` by the likelihood of `held_out`, given the rows of `training`.
+    def start_rows(self, training: Transitions, seed: int) -> None:
+        """Start the anchors at K clusters of the rows in `training`, so that they differ."""
+        anchors = self._columns().shape[1]
+        pairs = len((training.state * self.actions + training.action).unique())
+        # A cluster starts from one pair, whose counts should weigh as much as the smoothing.
+        mean_count = float(training.times.sum()) / pairs
+        smoothing = min(1.0, mean_count / self._outcomes())
+        clusters = cluster_rows(training, anchors, smoothing * self._pooled(training), seed)
+        self._set_columns(clusters, self.table.logits)
 
-        A network invents effects for the actions that a state never saw, and a plan seeks them out.
+    @torch.no_grad()
+    @full_precision
+    def update_rows(
+        self, training: Transitions, held_out: Transitions | None, whole_log: bool = False
+    ) -> None:
+        """One step of EM for the anchor rows on `training`, or on the `whole_log`.
+
+        Each row is smoothed toward the outcomes of all pairs, by as much as makes `held_out`
+        likeliest when the step is taken on `training`. With nothing held out, it is not smoothed.
         """
-        visits, totals = self.statistics.like.new_zeros(self.states, self.actions), 0 * SHRINKAGES
-        visits.index_put_((training.state, training.action), training.times, accumulate=True)
-        for batch in held_out.split(max(1, _CHUNK_NUMBERS // (64 * self.actions))):
-            with evaluating(self):
-                weights, rows = self._all_actions(batch.state), visits[batch.state]
-            for i, k in enumerate(SHRINKAGES.tolist()):
-                own = _shrunk(weights, rows, k)[torch.arange(len(rows)), batch.action]
-                totals[i] += float(batch.times @ self._mixed(own, batch).log())
-        gains = totals - totals[0]
-        self.shrinkage = float(SHRINKAGES[gains.argmax()]) if gains.max() > MIN_GAIN else 0.0
+        columns = self._columns()
+        counts = self._expected_counts(training)[0]
+        pooled = self._pooled(training).unsqueeze(-1)
+        smoothing = torch.finfo(self.dtype).eps
+        if held_out is not None:
+            smoothing = self._likeliest_smoothing(counts, pooled, held_out)
+        if whole_log:
+            counts = self._expected_counts(self.seen)[0]
+            pooled = self._pooled(self.seen).unsqueeze(-1)
+        counts += smoothing * pooled
+        columns.copy_(counts / counts.sum(0))
 
-    def probability(self, batch: Transitions) -> Tensor:
-        if not self.shrinkage:
-            return self._mixed(self.encoder(batch.state, batch.action), batch)
-        states, place = batch.state.unique(return_inverse=True)
-        weights = _shrunk(self._all_actions(states), self.visit_counts()[states], self.shrinkage)
-        return self._mixed(weights[place, batch.action], batch)
-
-    def kernel(self, horizon: int | None = None) -> LowRankKernel:
-        """The low-rank kernel. Terminal states have empty rows."""
-        weights, terminal = self.encoder.table(), self.counts.terminal
-        weights = (
-            _shrunk(weights, self.visit_counts(), self.shrinkage) if self.shrinkage else weights
-        )
-        if terminal.any():
-            weights = weights.masked_fill(terminal.view(-1, 1, 1), 0)
-        return LowRankKernel(weights, self.rows)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return super().get_extra_state() | ({"shrinkage": self.shrinkage} if self.shrinkage else {})
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        super().set_extra_state(state)
-        self.shrinkage = check_range("shrinkage", state.get("shrinkage", 0), 0)
+    @torch.no_grad()
+    def summary(self) -> dict[str, float]:
+        """With a feature map, also `anchors_in_use`: the perplexity of the anchors' shares."""
+        if isinstance(self.encoder, FixedWeights) or len(self.seen.times) == 0:
+            return super().summary()
+        totals = self._expected_counts(self.seen)[0].sum(0)
+        in_use = float(torch.special.entr(totals / totals.sum()).sum().exp())
+        return super().summary() | {"anchors_in_use": in_use}
 
     def _mixed(self, weights: Tensor, batch: Transitions) -> Tensor:
-        """The chance [N] of each outcome, given its pair's `weights` [N, K]."""
         columns = self._columns()
         mixed = (weights * columns[batch.outcome.clamp(max=len(columns) - 1)]).sum(-1)
         return torch.where(batch.outcome < len(columns), mixed, 0)
 
-    def _all_actions(self, states: Tensor) -> Tensor:
-        """The weights [n, A, K] of `states` [n]."""
-        every = torch.arange(self.actions, device=states.device).repeat(len(states))
-        weights: Tensor = self.encoder(states.repeat_interleave(self.actions), every)
-        return weights.view(len(states), self.actions, -1)
+    def _rows_of(self, weights: Tensor) -> Tensor:
+        columns = self._columns()
+        return pad(weights @ columns.T, (0, self.states + 1 - len(columns)))
 
-    def _labels_for(self, log: Log) -> tuple[Labels, Labels]:
-        states, actions = super()._labels_for(log)
-        return states, actions if self._actions_known else log.action_labels
-
-    def _outcomes(self) -> int:
-        """The states, and one more outcome if the log has episodes that end without one."""
-        return self.states + bool((self.seen.outcome == self.states).any())
+    def _kernel_of(self, weights: Tensor) -> LowRankKernel:
+        return LowRankKernel(weights, self.rows)
 
     def _columns(self) -> Tensor:
         """The anchor rows as [outcomes, K], so that one outcome's entries lie together."""
@@ -174,23 +149,46 @@ class AnchorModel(TransitionModel):
         columns: Tensor = self.table().view(-1, int(self.table.rows[-1]) + 1)
         return columns
 
-    def _em_round(self, weights: Tensor, batches: list[Transitions]) -> float:
-        """Share each transition among the anchors and recount. Gives the NLL before the round."""
+    def _set_columns(self, mass: Tensor, logits: bool) -> None:
+        outcomes, anchors = mass.shape
+        self.table.reset(torch.arange(anchors).repeat(outcomes), mass.flatten(), logits)
+
+    def _pooled(self, data: Transitions) -> Tensor:
+        """How often each outcome follows any pair, plus one, scaled to a mean of one."""
+        arrivals = data.times.new_ones(self._outcomes()).scatter_add(0, data.outcome, data.times)
+        return arrivals / arrivals.mean()
+
+    def _batches(
+        self, data: Transitions, table: Tensor | None = None
+    ) -> Iterator[tuple[Transitions, Tensor]]:
+        """`data` in parts, each with its weights [N, K]: from `table`, or else from the encoder."""
+        for batch in data.split(max(1, CHUNK_NUMBERS // self._columns().shape[1])):
+            if table is not None:
+                yield batch, table[batch.state, batch.action]
+                continue
+            pairs, place = (batch.state * self.actions + batch.action).unique(return_inverse=True)
+            yield batch, self.encoder.of_pairs(pairs)[place]
+
+    def _expected_counts(
+        self, data: Transitions, table: Tensor | None = None
+    ) -> tuple[Tensor, float]:
+        """EM's counts [outcomes, K], with each transition shared among the anchors; the NLL."""
         columns, nll = self._columns(), 0.0
         counts = torch.zeros_like(columns)
-        for batch in batches:
-            joint = weights[batch.state, batch.action].mul_(columns[batch.outcome])
-            chance = joint.sum(-1, keepdim=True)
-            counts.index_add_(0, batch.outcome, joint.div_(chance).mul_(batch.times.unsqueeze(-1)))
-            nll -= float(batch.times.double() @ chance.log().flatten().double())
-        totals = counts.sum(0)
-        columns.copy_(torch.where(totals > 0, counts.div_(totals), columns))
-        return nll
+        for batch, weights in self._batches(data, table):
+            joint = weights.mul_(columns[batch.outcome])
+            probability = joint.sum(-1, keepdim=True).clamp_(min=torch.finfo(joint.dtype).tiny)
+            shares = joint.div_(probability).mul_(batch.times.unsqueeze(-1))
+            counts.index_add_(0, batch.outcome, shares)
+            nll -= float(batch.times.double() @ probability.log().flatten().double())
+        return counts, nll / max(1, int(data.times.sum()))
 
-
-def _shrunk(weights: Tensor, visits: Tensor, k: float) -> Tensor:
-    """`weights` [n, A, K], given their pairs' `visits` [n, A]. A state with none is left alone."""
-    visits = visits.to(weights).unsqueeze(-1)
-    rows = visits.sum(1, keepdim=True)
-    usual = (weights * visits).sum(1, keepdim=True) / rows.clamp(min=1)
-    return weights.lerp(usual, k / (visits + k).clamp(min=1) * (rows > 0))
+    def _likeliest_smoothing(self, counts: Tensor, pooled: Tensor, held_out: Transitions) -> float:
+        smoothings = counts.new_tensor(SMOOTHINGS)
+        scales = 1 / (counts.sum(0).unsqueeze(-1) + len(pooled) * smoothings)
+        likelihoods = torch.zeros_like(smoothings)
+        for batch, weights in self._batches(held_out):
+            counted = (weights * counts[batch.outcome]) @ scales
+            smoothed = pooled[batch.outcome] * smoothings * (weights @ scales)
+            likelihoods += batch.times @ (counted + smoothed).log()
+        return SMOOTHINGS[int(likelihoods.argmax())]

@@ -22,7 +22,12 @@ class TransitionModel(Resizable, ABC):
     """A model of P(s' | s, a). `states` and `actions` are counts or sequences of labels.
 
     A subclass gives `reset_parameters`, `probability`, `kernel` and `fit`.
+
+    Attributes:
+        learned_rewards: [S, A], if it was trained under a loss that has a reward module.
     """
+
+    learned_rewards: Tensor | None = None
 
     def __init__(self, states: Any, actions: Any, per_step: bool = False) -> None:
         super().__init__()
@@ -99,6 +104,7 @@ class TransitionModel(Resizable, ABC):
     def observe(self, log: Log, logits: bool = False) -> Self:
         """Count `log` and restart the parameters, ready for training on `seen`."""
         self.statistics.record(log, self._labels_for(log))
+        self.learned_rewards = None
         self.reset_parameters(logits)
         return self
 
@@ -140,14 +146,17 @@ class TransitionModel(Resizable, ABC):
         allowed: Any = None,
         per_step: bool = False,
     ) -> MDP:
-        """The fitted MDP, with the log's start distribution and, unless given, mean rewards.
+        """The fitted MDP, with the log's start distribution.
 
-        The arguments are those of `MDP`. A per-step model needs a horizon.
+        The arguments are those of `MDP`. Without `rewards`, it has the `learned_rewards` if there
+        are any, and else the log's means. A per-step model needs a horizon.
         """
         counts = self.counts
         if horizon is not None or self.per_step:
             horizon = check_horizon(horizon)
         rewards = self._by_pairs("rewards", rewards)
+        if rewards is None and self.learned_rewards is not None:
+            rewards = self.learned_rewards.to(self.device, self.dtype)
         allowed = self._by_pairs("allowed", allowed)
         with evaluating(self), without_autocast():
             kernel = self.kernel(horizon)
@@ -164,13 +173,19 @@ class TransitionModel(Resizable, ABC):
 
     def get_extra_state(self) -> dict[str, Any]:
         labels = {"states": self.state_labels, "actions": self.action_labels}
-        return {k: len(v) if isinstance(v, range) else list(v) for k, v in labels.items()}
+        state: dict[str, Any] = {
+            k: len(v) if isinstance(v, range) else list(v) for k, v in labels.items()
+        }
+        if self.learned_rewards is not None:
+            state["learned_rewards"] = self.learned_rewards
+        return state
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.statistics.labels = (
             as_labels("states", state["states"]),
             as_labels("actions", state["actions"]),
         )
+        self.learned_rewards = state.get("learned_rewards")
 
     def _by_pairs(self, name: str, table: Any) -> Any:
         if not is_frame(table):

@@ -15,11 +15,16 @@ from orl_torch.models.anchor import AnchorModel
 from orl_torch.models.base import TransitionModel
 from orl_torch.models.consistency import check_stored
 from orl_torch.models.encoders import FixedWeights
+from orl_torch.models.feature_model import FeatureModel
+from orl_torch.models.full_rank import FullRankModel
 from orl_torch.models.mlp import MLP
 from orl_torch.models.tabular import TabularModel
 
-FORMATS = (1, 2)
-"""The second adds an anchor model's shrinkage. A model without one is stored in the first."""
+FORMATS = (1, 2, 4)
+"""A model is stored in the first format that holds it.
+
+Format 2 adds the shrinkage. Format 4 adds the concentration, learned rewards and full-rank models.
+"""
 FILE_NAME = "model.ckpt"
 
 
@@ -31,8 +36,7 @@ def save(
     The file is model.ckpt, and replaces an earlier one atomically, unless that is not ours. It
     holds the parameters, the labels and the log's counts, as tensors and plain values.
     """
-    version = FORMATS[bool(getattr(model, "shrinkage", 0))]
-    stored = {"format": version, **_describe(model), "state_dict": model.state_dict()}
+    stored = {"format": _format(model), **_describe(model), "state_dict": model.state_dict()}
     if progress is None:  # a run has checked its folder already
         check_replaceable(Path(folder) / FILE_NAME, {"format", "kind", "state_dict"})
     write_plain(Path(folder) / FILE_NAME, {**stored, "progress": progress})
@@ -119,17 +123,25 @@ def _check_checksums(path: Path) -> None:
             raise ValueError("a checksum fails")
 
 
+def _format(model: TransitionModel) -> int:
+    uses_counts = isinstance(model, FeatureModel) and model.concentration is not None
+    if uses_counts or isinstance(model, FullRankModel) or model.learned_rewards is not None:
+        return 4
+    return 2 if isinstance(model, FeatureModel) and model.shrinkage else 1
+
+
 def _describe(model: TransitionModel) -> dict[str, Any]:
     if type(model) is TabularModel:
         settings = {"unvisited": str(model.unvisited), "per_step": bool(model.per_step)}
         return {"kind": "tabular", "settings": settings}
-    if type(model) is not AnchorModel:
+    if not isinstance(model, FeatureModel) or type(model) not in (AnchorModel, FullRankModel):
         return {"kind": "own_model", "settings": {"class": type(model).__name__}}
     if isinstance(model.encoder, FixedWeights):
         return {"kind": "anchor", "settings": {}}
+    rank = {"full_rank": True} if isinstance(model, FullRankModel) else {}
     if type(features := model.encoder.features) is MLP:
-        return {"kind": "mlp", "settings": features.sizes}
-    return {"kind": "own_features", "settings": {"class": type(features).__name__}}
+        return {"kind": "mlp", "settings": features.sizes, **rank}
+    return {"kind": "own_features", "settings": {"class": type(features).__name__}, **rank}
 
 
 def _rebuild(stored: dict[str, Any], features: nn.Module | None) -> TransitionModel:
@@ -147,4 +159,5 @@ def _rebuild(stored: dict[str, Any], features: nn.Module | None) -> TransitionMo
             f"this run used your own {name}: pass orl.load(..., {keyword}={name}(...))"
         )
     inputs = {name: state.get(f"encoder.{name}") for name in ("state_features", "action_features")}
-    return AnchorModel(features.to(state["reward_sums"].dtype), **labels, **inputs)
+    make = FullRankModel if stored.get("full_rank") else AnchorModel
+    return make(features.to(state["reward_sums"].dtype), **labels, **inputs)

@@ -23,8 +23,10 @@ def check_stored(stored: dict[str, Any]) -> None:
     _require(states * actions <= 8 * MAX_NUMBERS, "its numbers of states and actions are huge")
     if stored["kind"] == "mlp":
         _check_layers(state, stored["settings"])
-    if not stored["kind"].startswith("own_model"):
+    if not stored["kind"].startswith("own_model") and not stored.get("full_rank"):
         _check_table(state, stored["kind"], states)
+    if (rewards := labels.get("learned_rewards")) is not None:
+        _require(rewards.shape == (states, actions), "its learned rewards do not match the pairs")
 
 
 def _check_counts(state: dict[str, Any], states: int, actions: int) -> None:

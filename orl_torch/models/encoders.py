@@ -10,7 +10,7 @@ from orl_torch.checks import InputError, as_floats, as_tensor, check_entries, ch
 from orl_torch.models.mlp import MLP
 from orl_torch.models.modes import evaluating
 
-_PAIRS_AT_ONCE = 2**14
+_PAIRS_AT_ONCE, _INPUTS_AT_ONCE = 2**14, 2**22
 
 
 class FixedWeights(nn.Module):
@@ -41,6 +41,9 @@ class FixedWeights(nn.Module):
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         return self.weights[state, action]
+
+    def of_pairs(self, pairs: Tensor) -> Tensor:
+        return self.weights.flatten(0, 1)[pairs]
 
     def table(self) -> Tensor:
         return self.weights
@@ -94,12 +97,18 @@ class LearnedWeights(nn.Module):
             return weights / weights.sum(-1, keepdim=True)
         return weights
 
+    def of_pairs(self, pairs: Tensor) -> Tensor:
+        """The weights [N, K] of the `pairs` s * A + a, without dropout: a plan must not see it."""
+        states, actions = self.sizes
+        inputs = states if self.state_features is None else self.state_features[0].numel()
+        size = min(_PAIRS_AT_ONCE, _INPUTS_AT_ONCE // inputs + 1)
+        with evaluating(self):
+            return torch.cat([self(part // actions, part % actions) for part in pairs.split(size)])
+
     def table(self) -> Tensor:
         states, actions = self.sizes
-        pairs = torch.arange(states * actions, device=self.like.device).split(_PAIRS_AT_ONCE)
-        with evaluating(self):  # a plan must not see dropout
-            rows = [self(pair // actions, pair % actions) for pair in pairs]
-        return torch.cat(rows).view(states, actions, -1)
+        pairs = torch.arange(states * actions, device=self.like.device)
+        return self.of_pairs(pairs).view(states, actions, -1)
 
 
 def checked_anchors(weights: Tensor, rows: int) -> int:

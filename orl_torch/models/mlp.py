@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from orl_torch.checks import check_count
+from orl_torch.checks import InputError, check_count
 
 
 class MLP(nn.Module):
     """State features [..., state_dim] and action features [..., action_dim] to convex weights.
 
-    `AnchorModel` has it standardise the state features, so their units do not matter.
+    State features of more axes, such as images, are flattened to `state_dim` numbers. A model has
+    it standardise them, so their units do not matter.
     """
 
     centre: Tensor
@@ -31,10 +32,16 @@ class MLP(nn.Module):
         self.double()
 
     def standardise(self, states: Tensor) -> None:
-        """Centre and scale inputs by the statistics of `states` [S, state_dim]."""
-        spread, centre = torch.std_mean(states.to(self.centre), 0, correction=0)
+        """Centre and scale inputs by the statistics of `states` [S, ...]."""
+        states = states.reshape(len(states), -1).to(self.centre)
+        if states.shape[1] != len(self.centre):
+            raise InputError(
+                f"state_dim is {len(self.centre)}, but a state has {states.shape[1]} features"
+            )
+        spread, centre = torch.std_mean(states, 0, correction=0)
         self.centre, self.spread = centre, spread.masked_fill(spread <= 1e-12 * centre.abs(), 1)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        state = state.reshape(*action.shape[:-1], len(self.centre))
         weights: Tensor = self.net(torch.cat([(state - self.centre) / self.spread, action], -1))
         return weights

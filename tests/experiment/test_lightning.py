@@ -13,6 +13,8 @@ from torch.optim import lr_scheduler
 
 import orl_torch as orl
 from orl_torch.experiment import train
+from orl_torch.experiment.training.recipe import Recipe
+from orl_torch.experiment.training.trainer import prepare
 
 ENV = orl.envs.anchor_mdp(horizon=6, states=15, actions=2, anchors=3)
 LOG = orl.sample(ENV.mdp, orl.envs.logging_policy(ENV), 80)
@@ -97,7 +99,8 @@ def test_a_checkpoint_holds_the_best_epoch_and_resumes(tmp_path):
     epochs = history(model := neural(), callbacks=[saver], max_epochs=4)
     assert float(saver.best_model_score) == min(x["training/held_out_loss"] for x in epochs)
     stored = torch.load(saver.best_model_path, "cpu", weights_only=True)["state_dict"]
-    assert stored["model.table.weight"].equal(model.table.weight)
+    for name, trained in model.encoder.named_parameters():
+        assert stored[f"model.encoder.{name}"].equal(trained)
     resumed = train(neural(), LOG, ckpt_path=saver.last_model_path, max_epochs=7)
     assert weights(resumed).equal(weights(train(neural(), LOG, max_epochs=7)))
 
@@ -106,6 +109,11 @@ def test_a_logger_gets_every_epoch(tmp_path):
     epochs = history(logger=CSVLogger(tmp_path, "", ""), max_epochs=3)
     rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))
     assert [float(x["training/loss"]) for x in rows] == [x["training/loss"] for x in epochs]
+
+
+def likelihood(model, batch):
+    """As a loss of one's own, under which the optimizer moves the rows too."""
+    return model(batch)
 
 
 ONE_STEP = {"max_epochs": 1, "batch_size": 10**6, "held_out": 0}
@@ -120,13 +128,13 @@ ONE_STEP = {"max_epochs": 1, "batch_size": 10**6, "held_out": 0}
     ],
 )
 def test_an_optimizer_takes_its_own_step_and_clipping_shortens_it(options):
-    start = neural().observe(LOG, logits=True)
+    start = prepare(neural(), LOG, Recipe(held_out=0), likelihood, seed=0).model
     slope = torch.cat(
         [x.flatten() for x in torch.autograd.grad(start.nll(), [*start.parameters()])]
     )
-    moved = weights(train(neural(), LOG, **options, **ONE_STEP)) - weights(start)
+    moved = weights(train(neural(), LOG, likelihood, **options, **ONE_STEP)) - weights(start)
     torch.testing.assert_close(moved, -0.5 * slope)
-    clipped = train(neural(), LOG, gradient_clip_val=1e-3, **options, **ONE_STEP)
+    clipped = train(neural(), LOG, likelihood, gradient_clip_val=1e-3, **options, **ONE_STEP)
     assert (weights(clipped) - weights(start)).norm().item() == pytest.approx(5e-4, rel=1e-3)
 
 
@@ -138,8 +146,8 @@ def test_an_optimizer_with_a_closure():
 @pytest.mark.parametrize(
     ("scheduler", "last"),
     [
-        (partial(lr_scheduler.ExponentialLR, gamma=0.5), 0.03 / 16),
-        (partial(lr_scheduler.ReduceLROnPlateau, patience=0, threshold=0.9), 0.03 / 100),
+        (partial(lr_scheduler.ExponentialLR, gamma=0.5), 0.003 / 16),
+        (partial(lr_scheduler.ReduceLROnPlateau, patience=0, threshold=0.9), 0.003 / 100),
         (partial(lr_scheduler.CyclicLR, base_lr=0, max_lr=1, step_size_up=100), 0.08),
     ],
 )
@@ -177,11 +185,11 @@ def test_batch_norm_takes_a_last_batch_of_one_row():
 
 
 def test_dropout_is_off_whenever_the_model_is_planned_in():
-    model = train(neural(nn.Dropout(0.5)), LOG, max_epochs=1)
+    model = train(neural(nn.Dropout(0.5)), LOG, max_epochs=1, held_out=0)
     expected = orl.plan(model.mdp(6)).v
     model.train()
     assert orl.plan(model.mdp(6)).v.equal(expected)
-    assert model.kernel().weights.equal(model.kernel().weights)
+    assert model.kernel().to_dense().equal(model.kernel().to_dense())
     assert model(model.seen) != model(model.seen)
 
 

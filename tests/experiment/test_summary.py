@@ -100,12 +100,14 @@ def test_the_command_names_a_folder_without_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_ready_study_runs(command, name, monkeypatch):
     monkeypatch.setattr("orl_torch.experiment.reporting.summary._file_names", lambda tags: {})
-    small = "seed=0", "episodes=30", "points=1", "horizon=3", "trainer.max_epochs=1"
+    seeds = "seed=0,1" if name == "max_causal_entropy" else "seed=0"  # it sweeps nothing else
+    small = seeds, "episodes=30", "points=1", "horizon=6", "trainer.max_epochs=1"
     command(f"experiment={name}", *small, "hydra.sweep.dir=sweep")
     rows = table("sweep/summary.csv")
     assert len(rows) > 1
     assert {row["status"] for row in rows} == {"finished"}
-    assert len({row[name.split("_")[-1].removesuffix("s")] for row in rows}) == len(rows)
+    swept = "env", "model", "loss", "learner", "estimator", "seed"
+    assert len({tuple(map(row.get, swept)) for row in rows}) == len(rows)
 
 
 def test_seeds_give_no_interval_on_a_users_own_log(tmp_path):

@@ -55,7 +55,9 @@ def test_lightning_runs_the_same_em_as_fit(device):
 
 
 def test_a_feature_map_beats_counting_and_keeps_its_best_epoch(device):
-    learner = prepare(neural(), ANCHORED_LOG, Recipe(learning_rate=0.02), None, seed=0)
+    # With a rate of their own, the rows take no last step on the held-out episodes.
+    recipe = Recipe(learning_rate=0.02, logit_learning_rate=0.05, use_counts=False)
+    learner = prepare(neural(), ANCHORED_LOG, recipe, None, seed=0)
     before = torch.get_rng_state()
     stopping = EarlyStopping("training/held_out_loss", patience=10)
     fit(learner, accelerator=device.type, callbacks=[stopping])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,6 +136,15 @@ def write_policy(
                 map(axis.__getitem__, i) for axis, i in zip(cells, index.T.tolist(), strict=True)
             ]
             writer.writerows(zip(*columns, policy[tuple(index.T)].tolist(), strict=True))
+
+
+def write_rewards(path: str | Path, rewards: Tensor, states: Labels, actions: Labels) -> None:
+    """Write `rewards` [S, A] as CSV, with the columns state, action and reward."""
+    cells = [[shield(str(label)) for label in labels] for labels in (states, actions)]
+    with csv_writer(path, (cell for axis in cells for cell in axis)) as writer:
+        writer.writerow(["state", "action", "reward"])
+        pairs = zip(product(*cells), rewards.flatten().tolist(), strict=True)
+        writer.writerows((*pair, reward) for pair, reward in pairs)
 
 
 def _open(

@@ -154,8 +154,11 @@ def _training(settings: Settings, folder: Path, study: Study | None = None) -> T
                 raise InputError(f"give {name}= or fit.{name}=, not both")
             setattr(recipe, name, deferred(name, node, 1))
     if is_chosen("loss", settings.loss) and study is not None:
-        context = {"horizon": study.horizon, "discount": study.discount, "rewards": study.rewards}
-        loss = function_of_two("loss", settings.loss, context)
+        task = {
+            name: getattr(study, name) for name in ("horizon", "discount", "rewards", "allowed")
+        }
+        loss = function_of_two("loss", settings.loss, _sizes(study) | task)
+        loss = loss.double() if isinstance(loss, torch.nn.Module) else loss
 
     def each(group: str, kind: type, **context: Any) -> list[Any]:
         nodes = getattr(settings, group).items()
@@ -170,23 +173,31 @@ def _training(settings: Settings, folder: Path, study: Study | None = None) -> T
     )
 
 
-def _model(study: Study, settings: Settings) -> TransitionModel:
+def _sizes(study: Study) -> dict[str, Any]:
+    """What a model, a feature map or a reward module gets if its constructor names it."""
     states, actions, table = study.log.state_labels, study.log.action_labels, study.features
-    if table is not None and table.ndim == 3 and "features" in settings.model:
-        raise InputError("a feature map takes features of states: remove the table's action column")
-    context = {
+    features = table if study.state_features is None else study.state_features
+    return {
         "states": states,
         "actions": actions,
         "weights": study.weights,
         "table": table,
-        "state_features": table,
+        "state_features": features,
         "state_dim": len(states) if table is None else table.shape[-1],
+        "state_shape": (len(states),) if features is None else tuple(features.shape[1:]),
         "action_dim": len(actions),
     }
-    model = build("model", settings.model, context)
+
+
+def _model(study: Study, settings: Settings) -> TransitionModel:
+    of_pairs = study.features is not None and study.features.ndim == 3
+    if of_pairs and ("features" in settings.model or "hidden" in settings.model):
+        raise InputError("a feature map takes features of states: remove the table's action column")
+    model = build("model", settings.model, _sizes(study))
     if not isinstance(model, TransitionModel):
         raise InputError("model._target_ is no TransitionModel: try model.features._target_")
-    if settings.features is not None and isinstance(model, TabularModel):
+    unused = isinstance(model, TabularModel) and "reward" not in settings.loss
+    if settings.features is not None and unused:
         raise InputError("features= has no effect on a tabular model: add model=neural")
     check_radius(settings, model)
     return model.double()

@@ -47,8 +47,8 @@ def function_of_two(name: str, node: dict[str, Any], context: dict[str, Any] | N
     if not isinstance(locate_target(name, node.get("_target_")), type):
         try:
             maker = deferred(name, node, 0, context)
-        except InputError:
-            return deferred(name, node, 2, context)
+        except InputError:  # a loss that names `log` gets each fit's own when it is called
+            return deferred(name, node, 2, context and context | {"log": None})
         return maker()
     return build(name, node, context)
 

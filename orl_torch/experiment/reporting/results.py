@@ -14,6 +14,7 @@ FORMAT = 1
 FILE_NAME = "results.json"
 REPORT_FILE, CURVES_FILE, JOB_FILE = "report.html", "curves.json", "job.json"
 POLICY_FILE, CONFIG_FILE, DESIGN_FILE = origins.POLICY_FILE, runs.CONFIG_FILE, origins.DESIGN_FILE
+REWARDS_FILE = "learned_rewards.csv"
 OTHER_FILES = POLICY_FILE, REPORT_FILE, CURVES_FILE, origins.HEADERS_FILE, storage.FILE_NAME
 
 Curves = dict[int, dict[str, float]]

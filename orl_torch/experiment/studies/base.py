@@ -9,7 +9,8 @@ from torch import Tensor
 
 from orl_torch.checks import InputError, first_true
 from orl_torch.data import Labels, Log, PairTable, read_features, write_policy
-from orl_torch.experiment.reporting.results import POLICY_FILE
+from orl_torch.data.reading.pairs import write_rewards
+from orl_torch.experiment.reporting.results import POLICY_FILE, REWARDS_FILE
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TransitionModel
 from orl_torch.offline.task import unpaid_reward
@@ -24,8 +25,10 @@ class Study(ABC):
 
     Attributes:
         features: of states [S, d] or of pairs [S, A, d], if there are any.
+        state_features: those of states in their own shape [S, ...], such as images.
         weights: the true anchor weights [S, A, K], if known.
-        rewards: what a value-aware loss plans for, if not the log's mean rewards.
+        rewards: what a loss plans for [tasks, T, S, A], if not the log's mean rewards.
+        allowed: the actions that it may plan with, if not all.
         notes: lines for the reader of the final table.
     """
 
@@ -33,8 +36,10 @@ class Study(ABC):
     horizon: int | None
     discount: float
     features: Tensor | None = None
+    state_features: Tensor | None = None
     weights: Tensor | None = None
     rewards: Tensor | None = None
+    allowed: Tensor | None = None
     notes: tuple[str, ...] = ()
 
     def measure(
@@ -52,6 +57,7 @@ class Study(ABC):
             labels = self.log.state_labels, self.log.action_labels
             acted_in = torch.bincount(self.log.state, minlength=len(labels[0])) > 0
             self.features = read_features(settings.features, *labels, acted_in, settings.encoding)
+            self.state_features = self.features if self.features.ndim == 2 else None
             self.weights = None
 
     def write_policy(self, folder: Path, planned: PairTable) -> None:
@@ -60,6 +66,15 @@ class Study(ABC):
         labels = self.log.state_labels, self.log.action_labels
         write_policy(folder / POLICY_FILE, policy.cpu(), *labels, planned.tasks)
         write_headers(folder, self.log, policy)
+
+
+def write_learned_rewards(folder: Path, model: TransitionModel) -> tuple[str, ...]:
+    """Write any rewards that the loss has learned, and give a note that says so."""
+    if model.learned_rewards is None:
+        return ()
+    paid = model.learned_rewards.masked_fill(model.counts.terminal.cpu().unsqueeze(-1), 0)
+    write_rewards(folder / REWARDS_FILE, paid, model.state_labels, model.action_labels)
+    return (f"{REWARDS_FILE} holds the rewards that were learned from the logged actions.",)
 
 
 def in_model(model: TransitionModel, whole: Log, refit: Refit) -> Refit:

@@ -21,7 +21,12 @@ def check_folder(folder: Path, config: dict[str, Any], written: Iterable[str] = 
         raise InputError(f"{folder} already holds a {results.JOB_FILE}: {ADVICE}")
     if not (folder / results.CONFIG_FILE).exists():
         designs = config.get("log") is not None and config.get("design", {}).get("episodes")
-        for name in (*written, *results.OTHER_FILES, *[results.DESIGN_FILE] * bool(designs)):
+        names = [*written, *results.OTHER_FILES]
+        if designs:
+            names.append(results.DESIGN_FILE)
+        if config.get("loss", {}).get("_target_"):
+            names.append(results.REWARDS_FILE)
+        for name in names:
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}: {ADVICE}")
     elif not _agrees(_settings(folder / results.CONFIG_FILE), config):

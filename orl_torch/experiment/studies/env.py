@@ -54,8 +54,14 @@ class EnvStudy(Study):
         # Drawn where the MDP was built, so that a seed gives the same log on every device.
         log, behavior = drawn_log(Environment(true, env.behavior), settings, self.tasks.values)
         self.log = log.relabel(*labels)
-        self.discount, self.features, self.weights = true.scalar_discount, env.features, env.weights
+        self.discount = true.scalar_discount
+        self.weights = env.weights
+        self.state_features = env.features
+        if env.features is not None:
+            self.features = env.features.reshape(len(env.features), -1)
         self.read_features(settings)
+        self.rewards = self._known_rewards()
+        self.allowed = true.allowed.cpu() if true.has_mask else None
         self.metrics = methods.metrics
         self.valuation = Valuation(self.true, behavior, self.log, settings, methods)
         if settings.brackets:
@@ -76,6 +82,9 @@ class EnvStudy(Study):
             **self.truth,
             **self._exact_errors(fitted),
         }
+        if model.learned_rewards is not None:
+            learned = fitted.with_rewards(model.learned_rewards.to(true.device, true.dtype))
+            values["learned_reward/plan_value"] = metrics.plugin_value(true, learned)
         if self.settings.brackets and self.horizon is not None:
             budget = self.settings.budget
             values |= _ends("ope/global_", global_bracket(pair, budget))
@@ -117,12 +126,17 @@ class EnvStudy(Study):
                 self.notes += (f"No {tag}: {error}.",)
         return values
 
-    def _radii(self, model: TransitionModel) -> dict[str, float]:
-        """Rewards that depend on the next state are as uncertain as it, so the log gives them."""
+    def _known_rewards(self) -> Tensor | None:
+        """[1, T, S, A]. Rewards that depend on the next state are as uncertain as it: then None."""
         true = self.true
         on_pairs = true.transition_rewards is None and true.terminal_values is None
-        paid = as_tasks(true.pair_rewards * ~true.terminal.unsqueeze(-1))[0]
-        rewards = paid if on_pairs and not self.settings.estimate_rewards else None
+        if not on_pairs or self.settings.estimate_rewards:
+            return None
+        return as_tasks(true.pair_rewards * ~true.terminal.unsqueeze(-1))
+
+    def _radii(self, model: TransitionModel) -> dict[str, float]:
+        true = self.true
+        rewards = None if self.rewards is None else self.rewards[0]
         frame = {"horizon": self.horizon, "discount": true.discount, "allowed": true.allowed}
         found = radii(self.log, model, rewards, self.settings, **frame, device=true.device)
         self.notes += tuple(radius_lines(found))

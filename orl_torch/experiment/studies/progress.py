@@ -14,6 +14,7 @@ from orl_torch.experiment.studies import claims
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.models import checkpoint
 
+TRAINING_VERSION = 2
 WORK_PER_SAVE = 20
 """Train at least this many times as long as a checkpoint takes before writing another."""
 
@@ -45,7 +46,9 @@ class Progress(Checkpoint):
         """Record that the fit to `episodes` has begun. Gives where it stopped, if it had before."""
         self.episodes, stored = episodes, self.stored
         self.stored = None
-        if stored is not None and self.trainer_file.exists():
+        # The fit of a release that trained in another way starts again.
+        same_way = stored is not None and stored["progress"].get("training") == TRAINING_VERSION
+        if same_way and self.trainer_file.exists():
             return self.trainer_file
         claims.claim(self.folder, self.config)
         self._save_model(fitting)
@@ -71,7 +74,7 @@ class Progress(Checkpoint):
         self.next_save = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)
 
     def _save_model(self, fitting: Any) -> None:
-        progress = {"episodes": self.episodes, "inputs": self.digest}
+        progress = {"episodes": self.episodes, "inputs": self.digest, "training": TRAINING_VERSION}
         checkpoint.save(fitting.model, self.folder, progress)
 
     def _earlier_run(self) -> dict[str, Any] | None:

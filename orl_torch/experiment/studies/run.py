@@ -10,14 +10,14 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from orl_torch.checks import check_count
 from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures, results
 from orl_torch.experiment.reporting.board import Board
-from orl_torch.experiment.studies.base import Study
+from orl_torch.experiment.studies.base import Study, write_learned_rewards
 from orl_torch.experiment.studies.parts import Training
 from orl_torch.experiment.studies.progress import Progress
 from orl_torch.experiment.studies.settings import Settings
@@ -68,6 +68,7 @@ class Run:
                 curves[episodes] = values = self._measure(model, log, board)
                 results.write_curves(self.folder, curves)
             concluded = self.study.conclude(model, self._refit, self.folder)
+            self.study.notes += write_learned_rewards(self.folder, model)
             board.trace(concluded, episodes)
             values |= concluded
             board.margins(values)
@@ -79,6 +80,7 @@ class Run:
 
     def _prepare(self, log: Log) -> Fitting:
         recipe, loss = self.training.recipe, self.training.loss
+        loss = copy.deepcopy(loss) if isinstance(loss, nn.Module) else loss  # each fit trains it
         return prepare(copy.deepcopy(self.blank), log, recipe, loss, self.settings.seed)
 
     def _options(self, episodes: int, loggers: list[Logger]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The LightningDataModule: batches of distinct transitions with their counts."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -20,14 +21,36 @@ class TransitionData(LightningDataModule):
         self.batch_size = batch_size
         self.training = model.seen
         self.held_out: Transitions | None = None
+        self._log = log
+        self._labels = model.state_labels, model.action_labels
+        self._kept_back: Tensor | None = None
         if held_out and log.episodes > 1:
             kept_back = held_out_rows(log, held_out, seed)
             parts = [model.tally(log.select(rows)) for rows in (~kept_back, kept_back)]
             if all(len(part.times) for part in parts):
                 self.training, self.held_out = parts
+                self._kept_back = kept_back
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        """The episodes of the training transitions, and then those of any held-out ones."""
+        log = self._log.relabel(*self._labels)
+        if self._kept_back is None:
+            return [log]
+        return [log.select(~self._kept_back), log.select(self._kept_back)]
 
     def __len__(self) -> int:
         return -(-len(self.training.times) // self.batch_size)
+
+    def parts(
+        self, device: torch.device, dtype: torch.dtype
+    ) -> tuple[Transitions, Transitions | None]:
+        """The training and the held-out transitions, on `device` and in `dtype`."""
+
+        def moved(part: Transitions) -> Transitions:
+            return part._replace(times=part.times.to(dtype)).to(device)
+
+        return moved(self.training), None if self.held_out is None else moved(self.held_out)
 
     def train_dataloader(self) -> "Shards":
         assert self.trainer is not None

@@ -1,16 +1,14 @@
 """The callback that logs each epoch's losses, and goes back to the best epoch."""
 
-import math
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from torch import Tensor
 
-from orl_torch.checks import InputError
 from orl_torch.data import Transitions
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.models.modes import evaluating
+from orl_torch.models.stopping import BestEpoch, check_finite
 
 
 class Monitor(Callback):
@@ -21,7 +19,7 @@ class Monitor(Callback):
     """
 
     def __init__(self) -> None:
-        self.best, self.weights = math.inf, dict[str, Tensor]()
+        self.best = BestEpoch()
         self.running: Any = 0.0
         self.last: dict[str, float] = {}
 
@@ -49,6 +47,7 @@ class Monitor(Callback):
         self.running = totals + (self.running if batch_idx else 0)
 
     def on_train_epoch_end(self, trainer: Trainer, fitting: Any) -> None:
+        fitting.end_epoch()
         held_out = fitting.data.held_out
         if held_out is None:
             values = _measured(fitting, fitting.data.training, "training/")
@@ -57,48 +56,38 @@ class Monitor(Callback):
             total, mass = trainer.strategy.reduce(self.running, reduce_op="sum")
             values["training/loss"] = float(total / mass)
         values, epoch = trainer.strategy.broadcast(values), trainer.current_epoch + 1
-        if not math.isfinite(watched := values[fitting.watched]):
-            advice = "lower the learning rate, or check the loss and the precision"
-            raise InputError(
-                f"training diverged in epoch {epoch}, to a loss of {watched}: {advice}"
-            )
+        watched = values[fitting.watched]
+        check_finite(watched, epoch, "lower the learning rate, or check the loss and the precision")
         self.last = values
         for tag, value in values.items():
             fitting.log(tag, torch.tensor(value, dtype=torch.float64), logger=False)
         for logger in trainer.loggers:
             logger.log_metrics(values, epoch)
-        if held_out is not None and watched < self.best:
-            self.best, self.weights = (
-                watched,
-                {n: x.detach().clone() for n, x in _trained(fitting).items()},
-            )
+        if held_out is not None:
+            self.best.update(fitting, watched)
 
-    @torch.no_grad()
     def on_train_end(self, trainer: Trainer, fitting: Any) -> None:
-        for name, tensor in _trained(fitting).items():
-            tensor.copy_(self.weights.get(name, tensor))
+        self.best.restore(fitting)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "weights": self.weights, "last": self.last}
+        return {"best": self.best.loss, "weights": self.best.weights, "last": self.last}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
+        self.best.loss = state_dict["best"]
+        self.best.weights = state_dict["weights"]
+        self.last = state_dict["last"]
 
 
 def _measured(fitting: Fitting, data: Transitions, prefix: str) -> dict[str, float]:
     data = data.to(fitting.device)
-    with evaluating(fitting.model):
+    held_out = fitting.data.held_out is not None
+    with evaluating(fitting):
         with torch.no_grad():
             loss = nll = float(fitting.model.nll(data))
         if fitting.loss is not None:  # with gradients on, since a loss may take one itself
             totals = (
-                fitting.total(batch).detach() for batch in data.split(fitting.data.batch_size)
+                fitting.total(batch, held_out).detach()
+                for batch in data.split(fitting.data.batch_size)
             )
             loss = sum(map(float, totals)) / float(data.times.sum())
     return {f"{prefix}loss": loss, f"{prefix}nll": nll}
-
-
-def _trained(fitting: Fitting) -> dict[str, Tensor]:
-    """The parameters, and the running statistics of any normalisation layers."""
-    running = {name: x for name, x in fitting.model.named_buffers() if ".running_" in name}
-    return dict(fitting.model.named_parameters()) | running

@@ -8,8 +8,8 @@ from torch.optim import lr_scheduler
 from orl_torch.checks import InputError, name_of
 from orl_torch.experiment.training.recipe import (
     Recipe,
+    logit_parameters,
     network_parameters,
-    row_parameters,
     takes_our_rates,
 )
 from orl_torch.models import Multiplicative
@@ -33,7 +33,8 @@ def _optimizer(model: nn.Module, recipe: Recipe) -> optim.Optimizer:
     if recipe.optimizer == "multiplicative":
         return Multiplicative(model)
     make = optim.Adam if recipe.optimizer == "adam" else recipe.optimizer
-    rows, network = row_parameters(model), network_parameters(model)
+    rows = [x for x in logit_parameters(model) if x.requires_grad]
+    network = network_parameters(model)
     groups = [(rows, recipe.logit_learning_rate), (network, recipe.learning_rate)]
     rated = [{"params": part, "lr": rate} for part, rate in groups if part]
     optimizer = make(rated if takes_our_rates(make) else rows + network)

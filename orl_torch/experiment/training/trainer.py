@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -13,6 +13,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from lightning.pytorch.strategies import DDPStrategy
+from torch import nn
 from torch.nn.parameter import is_lazy
 
 from orl_torch.checks import InputError, check_count
@@ -23,14 +24,16 @@ from orl_torch.experiment.training.batches import TransitionData
 from orl_torch.experiment.training.fitting import Fitting
 from orl_torch.experiment.training.manners import honest_exits, quiet
 from orl_torch.experiment.training.monitor import Monitor
-from orl_torch.experiment.training.recipe import Recipe, network_parameters
-from orl_torch.models import AnchorModel, Loss, TransitionModel
+from orl_torch.experiment.training.recipe import Recipe, has_learned_anchors
+from orl_torch.models import AnchorModel, Loss, MaxCausalEntropy, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
 from orl_torch.modes import ordinary_mode
 
 Model = TypeVar("Model", bound=TransitionModel)
 
 GRADIENT_EPOCHS = 500
+HELD_OUT_TOLERANCE = 1e-3
+"""In nats a transition: a smaller gain in the held-out likelihood counts as none."""
 TRAINER_OPTIONS = frozenset(inspect.signature(Trainer).parameters)
 _BY_GRADIENT = (
     "gradient_clip_val",
@@ -44,15 +47,19 @@ _BY_GRADIENT = (
 def train(model: Model, log: Log, loss: Loss | None = None, seed: int = 0, **options: Any) -> Model:
     """Minimise the sum of `loss(model, batch)` over `log`, and give `model` back in eval mode.
 
-    Its probability rows start afresh; a feature map starts as it is. Training stops when the loss
-    has stopped falling, unless the callbacks hold an `EarlyStopping` of your own. With episodes
-    held out, it is their loss that counts, and the model goes back to its best epoch.
+    Its probability rows start afresh; a feature map starts as it is. Under the likelihood, a
+    trained network then becomes the prior of the counts: see `use_counts` in `Recipe`.
+
+    Training stops when the loss has stopped falling, unless the callbacks hold an `EarlyStopping`
+    of your own. With episodes held out, it is their loss that counts, and the model goes back to
+    its best epoch.
 
     A GPU is used if the steps are large enough to gain from it, or `accelerator` asks for it. It
     then runs torch's deterministic algorithms, unless you pass `deterministic=False`.
 
     Args:
-        loss: by default, the negative log-likelihood.
+        loss: by default, the negative log-likelihood. If it names `log`, it is also given the
+            episodes that the batch comes from. If it is a module, it is trained too.
         seed: draws the held-out episodes, the batches and any dropout.
         options: the fields of `Recipe`, such as `optimizer` and `scheduler`; any argument of
             Lightning's `Trainer`; and `ckpt_path`, to resume from a `ModelCheckpoint`.
@@ -69,9 +76,14 @@ def prepare(
     model: TransitionModel, log: Log, recipe: Recipe, loss: Loss | None, seed: int
 ) -> Fitting:
     """Show `log` to `model` and set up its training."""
-    recipe, seed = recipe.complete(model, loss is not None), check_count("seed", seed, 0)
-    model.eval().observe(log, logits=not recipe.multiplicative)
+    recipe, seed = recipe.complete(model, loss), check_count("seed", seed, 0)
+    by_em = recipe.multiplicative or recipe.rows_by_em(model, loss is not None)
+    model.eval().observe(log, logits=not by_em)
     data = TransitionData(model, log, recipe.batch_size or 1, recipe.held_out or 0, seed)
+    if isinstance(model, AnchorModel) and has_learned_anchors(model) and len(data) > 0:
+        model.start_rows(data.training, seed)
+    if isinstance(loss, MaxCausalEntropy):
+        loss.start(model, data.logs[0])
     return Fitting(model, data, recipe, loss, seed)
 
 
@@ -98,11 +110,12 @@ def training_device(work: float, options: dict[str, Any]) -> torch.device:
 
 def _fit(fitting: Fitting, trainer: Trainer, ckpt_path: str | Path | None, casts: bool) -> None:
     single = casts and trainer.precision.endswith(("32-true", "mixed"))
-    with quiet(), honest_exits(), _borrowed(fitting.model, single):
+    with quiet(), honest_exits(), ExitStack() as stack:
+        for part in fitting.children():  # the model, and a loss that is a module
+            stack.enter_context(_borrowed(part, single))
+        stack.enter_context(fitting.rows_frozen())
         trainer.fit(fitting, datamodule=fitting.data, ckpt_path=ckpt_path, weights_only=True)
-    model, data = fitting.model, fitting.data
-    if isinstance(model, AnchorModel) and data.held_out is not None and network_parameters(model):
-        model.shrink(data.training, data.held_out)
+    fitting.finish()
 
 
 def make_trainer(
@@ -167,7 +180,9 @@ def _callbacks(fitting: Fitting, given: Any) -> list[Callback]:
         if recipe.patience not in (None, Recipe.patience):
             raise InputError("patience has no effect beside an EarlyStopping of your own")
     elif recipe.patience is not None:
-        gain = EM_TOLERANCE if fitting.loss is None else 0.0  # another loss has its own scale
+        gain = EM_TOLERANCE if fitting.data.held_out is None else HELD_OUT_TOLERANCE
+        if fitting.loss is not None:  # it has its own scale
+            gain = 0.0
         callbacks.append(
             EarlyStopping(fitting.watched, gain, 1 if recipe.multiplicative else recipe.patience)
         )
@@ -175,12 +190,15 @@ def _callbacks(fitting: Fitting, given: Any) -> list[Callback]:
 
 
 @contextmanager
-def _borrowed(model: TransitionModel, single: bool) -> Iterator[None]:
+def _borrowed(model: nn.Module, single: bool) -> Iterator[None]:
     """Lightning moves and converts a model. Counts and features must not come back rounded.
 
     It leaves float64 alone under `single` and mixed precision, which would then do nothing.
     """
-    device, dtype, buffers = model.device, model.dtype, dict(model.named_buffers())
+    buffers = dict(model.named_buffers())
+    tensors = (*model.parameters(), *buffers.values(), torch.zeros(0))
+    like = next(x for x in tensors if x.is_floating_point())
+    device, dtype = like.device, like.dtype
     model.to(torch.float32 if single else dtype)
     try:
         yield

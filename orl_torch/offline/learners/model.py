@@ -45,7 +45,10 @@ class InModel(Planner):
 
     def plan(self, table: Table) -> Tensor:
         model, task = self.model(table.episodes), table.task
-        rewards = task.rewards if task.rewards is None else task.rewards.to(model.device)
+        if task.rewards is None:  # the log's own, whatever rewards the model has learned
+            rewards = model.mean_rewards(task.horizon)
+        else:
+            rewards = task.rewards.to(model.device)
         mdp = model.mdp(task.horizon, rewards, task.discount, per_step=True).to(dtype=torch.float64)
         known = table.episodes.visits > 0
         if not isinstance(model, TabularModel):
