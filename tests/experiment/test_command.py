@@ -195,7 +195,8 @@ def test_imports_stay_light(module, absent):
 )
 def test_low_rank_models(results, overrides):
     metrics = results(*SMALL, *overrides, "trainer.max_epochs=2")
-    assert metrics.keys() == ENV_TAGS - {"fit/count_error"}
+    neural = {"fit/anchors_in_use", "fit/count_weight"} if "model=neural" in overrides else set()
+    assert metrics.keys() == ENV_TAGS - {"fit/count_error"} | neural
     assert None not in metrics.values()
     assert orl.load("out").nll().item() == metrics["fit/nll"]
 
