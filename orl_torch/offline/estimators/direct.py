@@ -18,6 +18,6 @@ class Direct(CrossFitted):
         log, task = found.fit.episodes.log, found.fit.task
         model = TabularModel(log.state_labels, log.action_labels).fit(log)
         mdp = model.mdp(task.horizon, task.rewards, task.discount, per_step=True)
-        value = float(evaluate(mdp, found.candidate.policy).value)
+        value = evaluate(mdp, found.candidate.policy).value.item()
         spread = MarginalDoublyRobust().score(found)
         return spread._replace(scores=spread.scores - spread.value + value, estimator="direct")
