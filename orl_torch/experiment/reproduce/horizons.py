@@ -23,7 +23,7 @@ from orl_torch.experiment.reproduce.instances import (
     ties,
     value_lost,
 )
-from orl_torch.experiment.reproduce.series import Point, collect, record
+from orl_torch.experiment.reproduce.series import Point, collect, record, record_ends
 from orl_torch.experiment.reproduce.sticky import BAD, sticky_anchors, sticky_bandits
 from orl_torch.mdp import MDP
 from orl_torch.planning import evaluate, plan
@@ -67,8 +67,7 @@ def local_error(
     def series(env: envs.Environment) -> Point:
         fits = each(pooled(env.mdp, logged(env, episodes, repeats, seed)))
         found = (metrics.local_uniform_error(env.mdp, fit, radius, budget) for fit in fits)
-        ends = collect({"local": lower, "local_ceiling": upper} for lower, upper, _ in found)
-        return record(ends, episode_visits(env, episodes), {"local": rate})
+        return record_ends("local", found, episode_visits(env, episodes), rate)
 
     return _beside(series(hard), series(_random_like(hard)))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from orl_torch.metrics import Bracket
 from orl_torch.theory import Rate
 
 Values = dict[str, list[float]]
@@ -38,6 +39,12 @@ def record(values: Values, visits: float, theorems: dict[str, Theorem]) -> Point
         name: Series(found, visits, *(_terms(theorems[name], visits) if name in theorems else ()))
         for name, found in values.items()
     }
+
+
+def record_ends(name: str, brackets: Iterable[Bracket], visits: float, theorem: Theorem) -> Point:
+    """Their lower ends as the series `name`, beside its `theorem`, and the upper as its ceiling."""
+    ends = collect({name: lower, f"{name}_ceiling": upper} for lower, upper, _ in brackets)
+    return record(ends, visits, {name: theorem})
 
 
 def _terms(theorem: Theorem, visits: float) -> tuple[float, float]:

@@ -4,15 +4,13 @@ A series follows the lower end of its bracket, which a policy attains. The serie
 `_ceiling` follows the upper end, which is proved.
 """
 
-from collections.abc import Iterable
 from functools import partial
 
 from orl_torch import envs, theory
 from orl_torch.experiment.reproduce.instances import Logs, at_worst_tau, each, value_lost
-from orl_torch.experiment.reproduce.series import Point, Theorem, collect, record
+from orl_torch.experiment.reproduce.series import Point, record, record_ends
 from orl_torch.experiment.reproduce.sticky import sticky_bandits
 from orl_torch.mdp import MDP
-from orl_torch.metrics import Bracket
 from orl_torch.metrics.brackets import global_bracket, local_bracket
 from orl_torch.metrics.comparison import Comparison
 from orl_torch.planning import evaluate
@@ -100,7 +98,7 @@ def _global(name: str, env: envs.Environment, logs: Logs, budget: float) -> Poin
     theorem = theory.global_upper_rate if logs.per_step else theory.global_lower_rate
     rate = partial(theorem, true.finite_horizon, true.states)
     brackets = (global_bracket(_from_starts(true, fit), budget) for fit in each(logs.fit(env)))
-    return _ends(name, brackets, logs.visits(env), rate)
+    return record_ends(name, brackets, logs.visits(env), rate)
 
 
 def _local(name: str, env: envs.Environment, logs: Logs, budget: float) -> Point:
@@ -110,7 +108,7 @@ def _local(name: str, env: envs.Environment, logs: Logs, budget: float) -> Point
     rate = partial(theory.local_rate, horizon, per_step=logs.per_step, states=true.states)
     pairs = (_from_starts(true, fit) for fit in each(logs.fit(env)))
     brackets = (local_bracket(pair, radius, budget) for pair in pairs)
-    return _ends(name, brackets, logs.visits(env), rate)
+    return record_ends(name, brackets, logs.visits(env), rate)
 
 
 def _fixed_policy(env: envs.Environment, logs: Logs) -> Point:
@@ -129,8 +127,3 @@ def _from_starts(true: MDP, fitted: MDP) -> Comparison:
     """
     starts = (true.initial > 0).unsqueeze(-1)
     return Comparison(true, fitted, starts.expand(-1, true.actions))
-
-
-def _ends(name: str, brackets: Iterable[Bracket], visits: float, rate: Theorem) -> Point:
-    ends = collect({name: lower, f"{name}_ceiling": upper} for lower, upper, _ in brackets)
-    return record(ends, visits, {name: rate})

@@ -108,9 +108,8 @@ class CrossFit:
 
     def lessons(self) -> Iterator[list[Lesson]]:
         """Each fold's and then the whole log's: all at once, or singly if they are large."""
-        episodes = self.episodes
-        folds = [None] if episodes.too_few else [*range(episodes.folds), None]
-        if episodes.x.numel() <= INPUTS_AT_ONCE:
+        folds = [*self._folds(), None]
+        if self.episodes.x.numel() <= INPUTS_AT_ONCE:
             yield list(map(self.lesson, folds))
         else:
             yield from ([self.lesson(fold)] for fold in folds)
@@ -127,9 +126,12 @@ class CrossFit:
 
     def each(self, make: Callable[[int | None], Any]) -> tuple[Any, list[Any]]:
         """What `make` gives for the whole log, and for each fold."""
-        by_fold = [] if self.episodes.too_few else list(map(make, range(self.episodes.folds)))
+        by_fold = list(map(make, self._folds()))
         whole = make(None)
         return whole, by_fold or [whole]
+
+    def _folds(self) -> range:
+        return range(0 if self.episodes.too_few else self.episodes.folds)
 
     def clone(self, action: int | None = None) -> Candidate:
         """The logging policy, but with any `action` wherever that is on offer."""
