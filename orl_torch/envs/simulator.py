@@ -10,7 +10,7 @@ from torch import Tensor
 
 from orl_torch.checks import check_count, check_horizon, check_size
 from orl_torch.data import NO_STATE, Column, Log, Observations
-from orl_torch.offline.observed.targets import as_policy
+from orl_torch.offline.nuisance.targets import as_policy
 
 Rng = np.random.Generator
 

@@ -1,84 +1,115 @@
-"""The scores of a policy that is given, and not learned, on a log of states."""
+"""The scores of a policy that is given, and not learned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from orl_torch.offline import selection, wording
-from orl_torch.offline.crossfit import Candidate, CrossFit
+from orl_torch.data import Log
+from orl_torch.models import TabularModel
+from orl_torch.offline import selection
+from orl_torch.offline.core.problem import Candidate
+from orl_torch.offline.core.results import Estimate
 from orl_torch.offline.estimators import Auto, CrossFitted
-from orl_torch.offline.estimators.base import Inflation, Valued, summarised
+from orl_torch.offline.estimators.base import summarised
 from orl_torch.offline.estimators.logged import logged_value
-from orl_torch.offline.estimators.residuals import Residuals
-from orl_torch.offline.findings import Estimate
-from orl_torch.offline.flattery import ALIKE, NEARLY_THE_SAME, unflattered
-from orl_torch.offline.learners import Cautious, Cloning, Plugin
-from orl_torch.offline.scores import Scored
+from orl_torch.offline.inference import wording
+from orl_torch.offline.inference.intervals import Inflation, bounded
+from orl_torch.offline.inference.scores import Scored
+from orl_torch.offline.learners import Cautious, Plugin
+from orl_torch.offline.learners.model import InModel
+from orl_torch.offline.nuisance.held_out import HeldOut
+from orl_torch.offline.nuisance.representation import Given, Representation
 
 
-def valued(fit: CrossFit, given: Candidate, estimator: CrossFitted, own: bool = False) -> Valued:
-    """A policy that is the log's `own` by its record, or seems so, is scored as a learned one."""
-    if own and not fit.episodes.too_few and (again := _learned_again(fit, given, estimator)):
+class Valued(NamedTuple):
+    """A policy's scores, the `inflation` for a difference, and its `Estimate` `at` any risk."""
+
+    scored: Scored
+    inflation: float
+    at: Callable[[float], Estimate]
+
+
+def valued(
+    fit: Representation, policies: Sequence[Given | None], estimator: CrossFitted
+) -> Iterator[Valued]:
+    """Of each of the `policies`, of which None is the behavior policy."""
+    each = fit.held_out(given.candidate for given in policies if given is not None)
+    for given in policies:
+        yield as_logged(fit) if given is None else _valued(given, next(each), estimator)
+
+
+def as_logged(fit: Representation) -> Valued:
+    """The behavior policy's own value."""
+    scored = logged_value(fit)
+
+    def at(risk: float) -> Estimate:
+        return replace(bounded(fit, scored, 1.0, risk), support=fit.behavior_support())
+
+    return Valued(scored, 1.0, at)
+
+
+def in_sample(estimate: Estimate, least: float) -> Estimate:
+    """Of a policy that was learned from the log, which may be worth as little as `least`."""
+    estimate = estimate.spanning(least, estimate.upper)
+    return replace(estimate, kind="none", question=wording.IN_SAMPLE)
+
+
+def _valued(given: Given, held_out: HeldOut, estimator: CrossFitted) -> Valued:
+    """A policy that is the log's own by its record, or seems so, is scored as a learned one."""
+    fit = held_out.fit
+    can_split = not fit.episodes.too_few
+    if given.is_in_sample and can_split and (again := _learned_again(given, held_out, estimator)):
         return again
-    scored = estimator.score(Residuals(fit, given))
-    plain = _valued(fit, scored, Inflation.of(scored).given, given)
-    if fit.episodes.too_few:
+    scored = estimator.score(held_out)
+    inflation = Inflation.of(scored).given
+    plain = Valued(scored, inflation, partial(summarised, held_out, scored, inflation))
+    if not can_split:
         return plain
-    alike = NEARLY_THE_SAME if own else ALIKE
-    if isinstance(estimator, Auto) and (stand_in := unflattered(fit, given.policy, alike)):
-        return _spanning_stand_in(fit, given, plain, stand_in)
-    if own:
+    if isinstance(estimator, Auto):
+        suspects = Cautious(), Plugin(), InModel(_per_step_counts)
+        policy = given.candidate.policy
+        if stand_in := fit.without_selection_bias(policy, suspects, given.is_in_sample):
+            return _spanning(plain, selection.scored_choice(fit, stand_in, estimator))
+    if given.is_in_sample:
         return plain._replace(at=lambda risk: in_sample(plain.at(risk), float(fit.range[0, 0])))
     return plain
 
 
-def _spanning_stand_in(
-    fit: CrossFit, given: Candidate, plain: Valued, stand_in: Candidate
-) -> Valued:
-    scored = selection.with_lift(fit, selection.scored_choice(fit, stand_in))
-    honest = _valued(fit, scored, Inflation.of(scored).learned, given)
+def _per_step_counts(log: Log) -> TabularModel:
+    return TabularModel(log.state_labels, log.action_labels, "zero", per_step=True).fit(log)
 
-    def both(risk: float) -> Estimate:
-        """A good policy from elsewhere can raise the same alarm, so both intervals are kept."""
-        found, other = honest.at(risk), plain.at(risk)
-        found = replace(found, diagnosis=f"{found.diagnosis} {wording.FLATTERED}")
-        return found.spanning(other.lower, other.upper)
+
+def _spanning(plain: Valued, stand_in: selection.Choice) -> Valued:
+    """A good policy from elsewhere can raise the same alarm, so both intervals are kept."""
+    scored = stand_in.with_refit()
+
+    def at(risk: float) -> Estimate:
+        estimate = summarised(stand_in.held_out, scored, Inflation.of(scored).learned, risk)
+        estimate = replace(estimate, diagnosis=f"{estimate.diagnosis} {wording.SELECTION_BIAS}")
+        other = plain.at(risk)
+        return estimate.spanning(other.lower, other.upper)
 
     lead = plain.scored.value - scored.value
-    return Valued(scored.widened(max(0, -lead), max(0, lead)), Inflation.of(scored).gain, both)
+    return Valued(scored.widened(max(0, -lead), max(0, lead)), Inflation.of(scored).gain, at)
 
 
-def in_sample(found: Estimate, least: float) -> Estimate:
-    """Of a policy that was learned from the log, which may be worth as little as `least`."""
-    return replace(found.spanning(least, found.upper), kind="none", question=wording.IN_SAMPLE)
-
-
-def _learned_again(fit: CrossFit, given: Candidate, estimator: CrossFitted) -> Valued | None:
+def _learned_again(given: Given, held_out: HeldOut, estimator: CrossFitted) -> Valued | None:
     """By each fold's own policy, if a built-in learner gives this one."""
-    acted = fit.episodes.visits.any(-1)
-    for candidate in _built_in(fit):
-        if (candidate.policy - given.policy)[:, acted].abs().max() < 1e-9:
-            scored = estimator.score(Residuals(fit, candidate))
-            scored = selection.with_lift(fit, selection.Choice(candidate, scored))
-            plain = _valued(fit, scored, Inflation.of(scored).learned, given)
-            return Valued(scored, Inflation.of(scored).gain, partial(_relearned, plain))
-    return None
+    fit = held_out.fit
+    plans = (x for x in _built_in(fit) if fit.is_plan(given.candidate.policy, x.policy))
+    if (plan := next(plans, None)) is None:
+        return None
+    scored = selection.scored_choice(fit, plan, estimator).with_refit()
+
+    def at(risk: float) -> Estimate:
+        estimate = summarised(held_out, scored, Inflation.of(scored).learned, risk)
+        return replace(estimate, diagnosis=f"{estimate.diagnosis} {wording.RELEARNED}")
+
+    return Valued(scored, Inflation.of(scored).gain, at)
 
 
-def _built_in(fit: CrossFit) -> Iterator[Candidate]:
-    yield from (fit.learned(learner.plan) for learner in (Cautious(), Plugin()))
+def _built_in(fit: Representation) -> Iterator[Candidate]:
+    for learner in (Cautious(), Plugin()):
+        yield from fit.candidates(learner).values()
     yield from (candidate for _, candidate in selection.rivals(fit))
-
-
-def _relearned(plain: Valued, risk: float) -> Estimate:
-    found = plain.at(risk)
-    return replace(found, diagnosis=f"{found.diagnosis} {wording.RELEARNED}")
-
-
-def as_logged(fit: CrossFit) -> Valued:
-    today = fit.given(Cloning().as_logged(fit.whole))
-    return _valued(fit, logged_value(fit, today), 1.0, today)
-
-
-def _valued(fit: CrossFit, scored: Scored, inflation: float, given: Candidate) -> Valued:
-    return Valued(scored, inflation, partial(summarised, fit, scored, inflation, given.policy))

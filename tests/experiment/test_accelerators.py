@@ -58,7 +58,7 @@ def test_one_seed_gives_one_result_on_an_accelerator(model, results, accelerator
     ids=MODELS,
 )
 def test_a_run_takes_no_sum_in_any_order(overrides, results, simulation, monkeypatch):
-    monkeypatch.setattr("orl_torch.offline.radius.DRAWS", 2)
+    monkeypatch.setattr("orl_torch.offline.uniform.radius.DRAWS", 2)
     with simulation.watch() as seen:
         results(*overrides, "budget=1e8", "trainer.accelerator=simulated")
     assert seen.launches
@@ -67,7 +67,7 @@ def test_a_run_takes_no_sum_in_any_order(overrides, results, simulation, monkeyp
 
 @pytest.mark.cuda
 def test_the_radius_searches_on_the_device_of_the_log(simulation, monkeypatch):
-    monkeypatch.setattr("orl_torch.offline.radius.DRAWS", 3)
+    monkeypatch.setattr("orl_torch.offline.uniform.radius.DRAWS", 3)
     with simulation.watch() as seen:
         there = orl.uniform_radius(LOG.to(simulation.DEVICE), 4, min_rows=2)
     assert there == pytest.approx(orl.uniform_radius(LOG, 4, min_rows=2), rel=1e-9)

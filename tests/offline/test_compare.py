@@ -6,8 +6,8 @@ import torch
 from scipy import stats
 
 import orl_torch as orl
-from orl_torch.offline.comparing import simultaneous_risk
-from orl_torch.offline.scores import Scored
+from orl_torch.offline.inference.scores import Scored
+from orl_torch.offline.inference.simultaneous import simultaneous_risk
 
 from logs import covers, noisy, random_policy, worth
 

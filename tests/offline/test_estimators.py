@@ -8,10 +8,9 @@ import pytest
 import torch
 
 import orl_torch as orl
-from orl_torch.offline.crossfit import CrossFit, prepare
 from orl_torch.offline.estimators import ESTIMATORS
-from orl_torch.offline.estimators.residuals import Residuals
-from orl_torch.offline.task import Task
+from orl_torch.offline.nuisance.choice import represented
+from orl_torch.offline.nuisance.representation import Request
 
 from logs import bandit, changed, covers, episodes, noisy, random_policy, worth
 
@@ -110,8 +109,8 @@ def test_the_direct_method_is_the_counted_models_value():
 @pytest.mark.parametrize("name", ["dr", "marginal_dr"])
 def test_the_doubly_robust_estimators_are_their_definitions(name):
     _, log = noisy(0, going=1)
-    prepared, known = prepare(log)
-    fit = CrossFit(prepared, Task(4, 0.9), known, seed=0, per_step=True)
+    with represented(log, Request(4, discount=0.9, per_step=True)) as (fit,):
+        (held_out,) = fit.held_out([fit.given(POLICY).candidate])
     tables = [fold.table.evaluate(POLICY) for fold in fit.folds]
     values = [
         tables[k] for k in log.folds(5, 0)[log.step == 0][log.episode[log.step == 0].argsort()]
@@ -128,7 +127,7 @@ def test_the_doubly_robust_estimators_are_their_definitions(name):
             for i, (q, v) in enumerate(values)
         ]
         total += 0.9**h * weight @ np.array(errors) / weight.sum()
-    assert ESTIMATORS[name]().score(Residuals(fit, fit.given(POLICY))).value == pytest.approx(total)
+    assert ESTIMATORS[name]().score(held_out).value == pytest.approx(total)
 
 
 def test_an_estimator_of_ones_own_is_called_for_each_task():

@@ -13,8 +13,9 @@ import orl_torch as orl
 from orl_torch.data import Observations
 from orl_torch.envs.simulator import softmax
 from orl_torch.models.observed import Encoder
-from orl_torch.offline.distilling import Choices, distilled
+from orl_torch.offline.explain.distilling import distilled
 from orl_torch.offline.learners import Cautious
+from orl_torch.offline.nuisance.representation import Choices
 
 from logs import covers, noisy, worth
 from simulators import WORLDS, never, normal, when

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import orl_torch as orl
-from orl_torch.offline.crossfit import screened
+from orl_torch.offline.nuisance.choice import representation_of
+from orl_torch.offline.nuisance.screening.screen import screened
 
 COLUMNS = list("abcde")
 
@@ -25,7 +26,12 @@ def read(table, observed=COLUMNS, **options):
 
 
 def asked(log):
-    return " ".join(question.text for question in screened(log, True)[1].questions)
+    return " ".join(
+        question.text
+        for question in screened(log, representation_of(log).screened_states(log), True)[
+            1
+        ].questions
+    )
 
 
 def imputed(table, share, columns):
@@ -236,7 +242,7 @@ def test_a_gain_is_claimed_once_the_column_is_confirmed():
 
 def test_a_confirmed_column_that_contradicts_the_propensities_has_them_fitted():
     log = read(leaky("mediator"), ["a", "later"], pretreatment="later")
-    assert screened(log, True)[0].propensity is None
+    assert screened(log, representation_of(log).screened_states(log), True)[0].propensity is None
 
 
 @pytest.mark.parametrize("seed", range(3))

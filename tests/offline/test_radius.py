@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import orl_torch as orl
-from orl_torch.offline.resampling import Resampler
-from orl_torch.offline.task import Task
+from orl_torch.offline.core.task import Task
+from orl_torch.offline.uniform.resampling import Resampler
 
 from logs import bandit, changed
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import orl_torch as orl
-from orl_torch.offline.behavior import fitted_chance
-from orl_torch.offline.significance import p_value
+from orl_torch.offline.core.probabilities import fitted_probability
+from orl_torch.offline.core.significance import p_value
 
 import worlds
 from logs import bandit, changed, covers, noisy, worth
@@ -64,12 +64,12 @@ def test_p_values_are_no_smaller_than_they_should_be(draw):
     assert p_value(torch.tensor(rng.normal(size=600)) + group % 2, group, torch.ones(600)) < 1e-9
 
 
-def test_fitted_chances_use_the_contexts_that_matter():
+def test_fitted_probabilitys_use_the_contexts_that_matter():
     rng = np.random.default_rng(0)
     first, second, idle = torch.tensor(rng.integers(3, size=(3, 20_000)))
     chance = 0.1 + 0.2 * (first + second).double()
     choice = (torch.tensor(rng.random(20_000)) < chance).long()
-    fitted = fitted_chance(choice, [idle, first, second])
+    fitted = fitted_probability(choice, [idle, first, second])
     assert (fitted - torch.where(choice == 1, chance, 1 - chance)).abs().max() < 0.03
 
 

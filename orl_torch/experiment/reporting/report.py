@@ -19,7 +19,7 @@ from orl_torch.data import Log
 from orl_torch.experiment.reporting import pictures
 from orl_torch.files import atomic
 from orl_torch.offline import Compared, Estimate, Learned, Support
-from orl_torch.offline.findings import CHANCE_BANDS
+from orl_torch.offline.core.results import CHANCE_BANDS
 
 CHANGES_SHOWN = 20
 LOGGER = "Logging policy"

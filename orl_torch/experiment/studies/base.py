@@ -13,7 +13,7 @@ from orl_torch.data.reading.pairs import write_rewards
 from orl_torch.experiment.reporting.results import POLICY_FILE, REWARDS_FILE
 from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TransitionModel
-from orl_torch.offline.task import unpaid_reward
+from orl_torch.offline.core.task import unpaid_reward
 from orl_torch.policies.runs import write_headers
 
 Refit = Callable[[Log], TransitionModel]

@@ -20,9 +20,9 @@ from orl_torch.experiment.studies.settings import Settings
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline import Compared, Estimate, Learned, compare, estimate, learn
 from orl_torch.offline.api import INTERVALS, Method
+from orl_torch.offline.core.task import check_plan_size, check_reward_range
 from orl_torch.offline.learners import Plugin
-from orl_torch.offline.tabulating import as_table
-from orl_torch.offline.task import check_plan_size, check_reward_range
+from orl_torch.offline.nuisance.tabular.states import as_table
 from orl_torch.policies.runs import write_headers
 
 

@@ -20,9 +20,9 @@ from orl_torch.experiment.studies.settings import Settings
 from orl_torch.experiment.studies.valuation import beside_truth
 from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.offline import Compared, Estimate, compare, estimate, learn
+from orl_torch.offline.api import as_planner
 from orl_torch.offline.learners import Anchors
-from orl_torch.offline.observed.api import suited
-from orl_torch.offline.observed.crossfit import NO_REWARDS
+from orl_torch.offline.nuisance.features.representation import NO_REWARDS
 
 FEWEST_EPISODES = 100
 """Smaller logs are not worth their training."""
@@ -54,7 +54,7 @@ class ObservedRun:
         traced = self.simulator is not None or settings.points != defaults()["points"]
         self.sizes = [n for n in sizes[:-1] if traced and n >= FEWEST_EPISODES] + sizes[-1:]
         self.notes, self.trainer = given.reading_notes(self.log), UnderLightning(settings.trainer)
-        self.learner = suited(methods.learner)
+        self.learner = as_planner(methods.learner or "cautious").for_features()
         for member in getattr(self.learner, "members", [self.learner]):
             if isinstance(member, Anchors):
                 member.trainer = member.trainer or self.trainer

@@ -14,9 +14,9 @@ from orl_torch.experiment.studies.settings import Settings
 from orl_torch.mdp import MDP
 from orl_torch.offline import Estimate, compare, estimate, learn
 from orl_torch.offline.api import INTERVALS
+from orl_torch.offline.core.task import check_reward_range
 from orl_torch.offline.learners import Plugin
-from orl_torch.offline.tabulating import as_table
-from orl_torch.offline.task import check_reward_range
+from orl_torch.offline.nuisance.tabular.states import as_table
 from orl_torch.planning import evaluate, plan
 
 

@@ -1,9 +1,9 @@
 """The sequential doubly robust estimator (Jiang and Li, 2016), self-normalised."""
 
 from orl_torch.offline.estimators.base import CrossFitted, unless_dead
-from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.estimators.weights import doubly_robust, normalised, products
-from orl_torch.offline.scores import Scored
+from orl_torch.offline.inference.scores import Scored
+from orl_torch.offline.nuisance.held_out import HeldOut
 
 
 class DoublyRobust(CrossFitted):
@@ -12,6 +12,6 @@ class DoublyRobust(CrossFitted):
     It needs no Markov state, but its weights die as the horizon grows.
     """
 
-    def score(self, found: HeldOut) -> Scored:
-        raw = products(found.fit.episodes, found.ratio, found.fit.task.horizon)
-        return unless_dead(doubly_robust(found, normalised(found, raw), "dr"))
+    def score(self, held_out: HeldOut) -> Scored:
+        raw = products(held_out.fit.episodes, held_out.ratio, held_out.fit.task.horizon)
+        return unless_dead(doubly_robust(held_out, normalised(held_out, raw), "dr"))

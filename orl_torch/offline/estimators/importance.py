@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from orl_torch.offline.estimators.base import CrossFitted, unless_dead
-from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.estimators.weights import normalised, products
-from orl_torch.offline.scores import Scored
+from orl_torch.offline.inference.scores import Scored
+from orl_torch.offline.nuisance.held_out import HeldOut
 
 
 class ImportanceSampling(CrossFitted):
@@ -17,18 +17,20 @@ class ImportanceSampling(CrossFitted):
 
     name = "is"
 
-    def score(self, found: HeldOut) -> Scored:
-        fit = found.fit
-        raw = products(fit.episodes, found.ratio, fit.task.horizon)
-        size = normalised(found, raw).effective_size
+    def score(self, held_out: HeldOut) -> Scored:
+        fit = held_out.fit
+        raw = products(fit.episodes, held_out.ratio, fit.task.horizon)
+        size = normalised(held_out, raw).effective_size
         # No row speaks for an unsupported visit, or for anything after it.
         least, most = fit.range[:, :-1]
-        doubt = float(found.leaving @ (most.clamp(min=0) - least.clamp(max=0)))
-        scored = Scored(self._scores(found, raw), fit.episodes.group, self.name, size)
-        return unless_dead(scored.widened(*(max(doubt, x) for x in found.slack(scored.value))))
+        bias_bound = float(held_out.unsupported_mass @ (most.clamp(min=0) - least.clamp(max=0)))
+        scored = Scored(self._scores(held_out, raw), fit.episodes.group, self.name, size)
+        return unless_dead(
+            scored.widened(*(max(bias_bound, x) for x in held_out.bias_bounds(scored.value)))
+        )
 
-    def _scores(self, found: HeldOut, raw: Tensor) -> Tensor:
-        episodes, task = found.fit.episodes, found.fit.task
+    def _scores(self, held_out: HeldOut, raw: Tensor) -> Tensor:
+        episodes, task = held_out.fit.episodes, held_out.fit.task
         discounted = (
             task.paid(episodes.log, episodes.step) * task.discount ** episodes.step.double()
         )

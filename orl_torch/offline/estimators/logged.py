@@ -2,26 +2,34 @@
 
 import torch
 
-from orl_torch.offline.crossfit import Candidate, CrossFit
-from orl_torch.offline.estimators.marginal import MarginalDoublyRobust
-from orl_torch.offline.estimators.pooled import Prefix
-from orl_torch.offline.estimators.residuals import Residuals
 from orl_torch.offline.estimators.weights import doubly_robust, normalised, products
-from orl_torch.offline.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.inference.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.nuisance.representation import Representation
 
 
-def logged_value(fit: CrossFit, clone: Candidate) -> Scored:
-    """If the pooled table holds, it finishes the cut episodes. If not, those that went on do."""
-    episodes, start = fit.episodes, Prefix.at_cut(fit.episodes, fit.task)
-    if (start.step == fit.task.horizon).all():
-        low, high = fit.task.reward_range or (float(x) for x in fit.whole.paid.aminmax())
-        floor = RARE_OUTCOME * (high - low) / episodes.count
-        return Scored(start.earned, episodes.group, "mean_return", episodes.count, floor)
-    found = Residuals(fit, clone, start)
-    if not fit.per_step:
-        return MarginalDoublyRobust().score(found)._replace(effective_size=episodes.count)
-    found.unsupported[: len(episodes.by_step)] = 0  # the logger took whatever it took
-    raw = products(episodes, torch.ones_like(found.error), fit.task.horizon)
-    return doubly_robust(
-        found, normalised(found, raw), "mean_return", found.error + found.advantage
-    )
+def logged_value(fit: Representation) -> Scored:
+    """If a pooled model holds, it finishes the cut episodes. If not, those that went on do."""
+    if fit.behavior_scores is None:
+        fit.behavior_scores = _finished(fit) if fit.cut_short.any() else _mean_return(fit)
+    return fit.behavior_scores
+
+
+def _mean_return(fit: Representation) -> Scored:
+    episodes = fit.episodes
+    task = fit.task
+    paid = task.paid(episodes.log, episodes.step)
+    powers = task.discount ** episodes.step.double() * (episodes.step < task.horizon)
+    low, high = task.reward_range or map(float, paid.aminmax())
+    floor = RARE_OUTCOME * (high - low) / episodes.count
+    returns = episodes.episode.bincount(paid * powers)
+    return Scored(returns, episodes.group, "mean_return", episodes.count, floor)
+
+
+def _finished(fit: Representation) -> Scored:
+    held_out = fit.behavior_held_out()
+    if (pooled := held_out.pooled_scores()) is not None:
+        pooled = pooled._replace(effective_size=fit.episodes.count)
+        return pooled.widened(*held_out.bias_bounds(pooled.value))
+    raw = products(fit.episodes, torch.ones_like(held_out.residual), fit.task.horizon)
+    residual = held_out.residual + held_out.advantage
+    return doubly_robust(held_out, normalised(held_out, raw), "mean_return", residual)

@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.offline.estimators.held_out import HeldOut
 from orl_torch.offline.estimators.importance import ImportanceSampling
+from orl_torch.offline.nuisance.held_out import HeldOut
 
 
 class WeightedImportanceSampling(ImportanceSampling):
@@ -15,9 +15,9 @@ class WeightedImportanceSampling(ImportanceSampling):
 
     name = "wis"
 
-    def _scores(self, found: HeldOut, raw: Tensor) -> Tensor:
+    def _scores(self, held_out: HeldOut, raw: Tensor) -> Tensor:
         """The estimate plus each episode's influence on it."""
-        episodes, task = found.fit.episodes, found.fit.task
+        episodes, task = held_out.fit.episodes, held_out.fit.task
         paid = task.paid(episodes.log, episodes.step)
         step, ended = episodes.step.clamp(max=task.horizon - 1), raw * episodes.log.terminated
         going, over, earned = (step.bincount(x, task.horizon) for x in (raw, ended, raw * paid))

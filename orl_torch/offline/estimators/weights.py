@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.offline.episodes import LARGEST, Episodes
-from orl_torch.offline.estimators.held_out import HeldOut
-from orl_torch.offline.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.core.episodes import LARGEST, Episodes
+from orl_torch.offline.inference.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.nuisance.held_out import HeldOut
 
 
 class Weights(NamedTuple):
@@ -28,29 +28,31 @@ class Weights(NamedTuple):
 
 def products(episodes: Episodes, ratio: Tensor, horizon: int) -> Tensor:
     """The product [N] of each row's `ratio` and those before it, made up for censoring."""
-    raw, factor = ratio * episodes.first, ratio * episodes.carry
+    raw, factor = ratio * episodes.first, ratio * episodes.continuation_weight
     for rows in episodes.by_step[1:horizon]:
         raw[rows] = (raw[rows - 1] * factor[rows]).clamp(max=LARGEST)
     return raw
 
 
-def windows(found: HeldOut) -> Iterator[Tensor]:
+def windowed(held_out: HeldOut) -> Iterator[Tensor]:
     """For k = 1, 2, ..., the marginal weight k - 1 steps back, times the ratios since [N]."""
-    episodes, raw = found.fit.episodes, found.marginals
-    for _ in range(min(found.fit.task.horizon, len(episodes.by_step))):
+    episodes, raw = held_out.fit.episodes, held_out.marginals
+    for _ in range(min(held_out.fit.task.horizon, len(episodes.by_step))):
         yield raw
-        raw = torch.where(episodes.first, raw, raw.roll(1) * episodes.carry * found.ratio)
+        raw = torch.where(
+            episodes.first, raw, raw.roll(1) * episodes.continuation_weight * held_out.ratio
+        )
 
 
-def normalised(found: HeldOut, raw: Tensor) -> Weights:
+def normalised(held_out: HeldOut, raw: Tensor) -> Weights:
     """Self-normalise each step, so that mass leaves only by ending or by losing support."""
-    episodes, task = found.fit.episodes, found.fit.task
+    episodes, task = held_out.fit.episodes, held_out.fit.task
     step = episodes.step.clamp(max=task.horizon)
 
     def by_step(values: Tensor) -> Tensor:
         return step.bincount(values, task.horizon + 1)[:-1]
 
-    total, kept = by_step(raw), found.kept
+    total, kept = by_step(raw), held_out.supported_share
     going = (by_step(raw * ~episodes.log.terminated) / total).nan_to_num(0)
     mass = task.powers * kept * pad((kept * going)[:-1], (1, 0), value=1).cumprod(0)
     rows = raw * pad((mass / total).nan_to_num(0, 0), (0, 1))[step]
@@ -60,15 +62,19 @@ def normalised(found: HeldOut, raw: Tensor) -> Weights:
 
 
 def doubly_robust(
-    found: HeldOut, weights: Weights, name: str, error: Tensor | None = None
+    held_out: HeldOut, weights: Weights, name: str, residual: Tensor | None = None
 ) -> Scored:
     """V(s_0) + the sum of each row's weight times its Bellman residual."""
-    fit, episodes = found.fit, found.fit.episodes
-    error = found.error if error is None else error
-    scores = found.opening + episodes.count * episodes.episode.bincount(weights.rows * error)
+    fit, episodes = held_out.fit, held_out.fit.episodes
+    residual = held_out.residual if residual is None else residual
+    scores = held_out.initial_value + episodes.count * episodes.episode.bincount(
+        weights.rows * residual
+    )
     low, high = fit.task.reward_range or (0.0, 0.0)
-    stake = max(float(error.abs().max()), high - low)
-    floor = RARE_OUTCOME * stake / weights.effective_size
-    doubt = float(weights.lost @ (stake + found.spread))
-    scored = Scored(scores, episodes.group, name, weights.effective_size, floor, doubt, doubt)
-    return scored.widened(*found.slack(scored.value))
+    outcome_range = max(float(residual.abs().max()), high - low)
+    floor = RARE_OUTCOME * outcome_range / weights.effective_size
+    bias_bound = float(weights.lost @ (outcome_range + held_out.q_range))
+    scored = Scored(
+        scores, episodes.group, name, weights.effective_size, floor, bias_bound, bias_bound
+    )
+    return scored.widened(*held_out.bias_bounds(scored.value))

@@ -11,14 +11,16 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from orl_torch.checks import check_range
-from orl_torch.data import Log, Observations
+from orl_torch.data import Observations
 from orl_torch.data.frames import in_order
-from orl_torch.modes import ordinary_mode
+from orl_torch.offline.core.problem import Candidate
 from orl_torch.offline.learners.base import Planner
-from orl_torch.offline.observed.boosting import threads_for
-from orl_torch.offline.observed.crossfit import Candidate, CrossFit, Lesson, refuse_tables
-from orl_torch.offline.table import Table
-from orl_torch.offline.tabulating import described_states
+from orl_torch.offline.nuisance.features.boosting import threads_for
+from orl_torch.offline.nuisance.features.representation import Features, refuse_tables
+from orl_torch.offline.nuisance.features.training import TrainingFold
+from orl_torch.offline.nuisance.representation import Request
+from orl_torch.offline.nuisance.tabular.states import described_states
+from orl_torch.offline.nuisance.tabular.table import Table
 from orl_torch.policies import Policy
 from orl_torch.policies.critics import Critic
 from orl_torch.policies.observed import Greedy
@@ -37,45 +39,27 @@ class Approximate(Planner):
         self.pessimism, self.state_features = check_range("pessimism", pessimism, 0), state_features
 
     @abstractmethod
-    def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        """By the names that a verdict gives them."""
+    def critics(self, folds: Sequence[TrainingFold]) -> list[dict[str, Critic]]:
+        """For each of the `folds`, its critics, by the names that a verdict gives them."""
 
-    def critics_of_each(self, lessons: Sequence[Lesson]) -> list[dict[str, Critic]]:
-        """The `critics` of each lesson. A learner that gains by fitting them at once does so."""
-        return list(map(self.critics, lessons))
+    def for_features(self) -> Planner:
+        refuse_tables(state_features=self.state_features)
+        return self
 
-    def candidates(self, fit: CrossFit) -> dict[str, Candidate]:
+    def candidates(self, fit: Features) -> dict[str, Candidate]:
         """The policy of all the critics together, and then of each by itself, cross-fitted."""
-        *by_fold, whole = (x for lessons in fit.lessons() for x in self.critics_of_each(lessons))
+        each = (critics for folds in fit.training_folds() for critics in self.critics(folds))
+        by_fold = dict(zip(fit.fitted_folds, each, strict=True))
 
         def greedy(*names: str) -> Candidate:
             def policy(fold: int | None) -> Policy:
-                critics = whole if fold is None else by_fold[fold]
-                return fit.made(Greedy, fold, tuple(critics[name] for name in names))
+                return fit.made(Greedy, fold, tuple(by_fold[fold][name] for name in names))
 
-            return Candidate(*fit.each(policy))
+            return fit.cross_fit(policy)
 
-        alone = whole if len(whole) > 1 and not fit.episodes.too_few else ()
-        return {"": greedy(*whole), **{f"that of {name} alone": greedy(name) for name in alone}}
-
-    @ordinary_mode()
-    def policy(
-        self,
-        log: Log,
-        horizon: int,
-        rewards: Any = None,
-        discount: float = 1.0,
-        allowed: Any = None,
-    ) -> Any:
-        """A `Policy` for a log of observations; for one of states, probabilities [H, S, A]."""
-        if log.observations is None:
-            return super().policy(log, horizon, rewards, discount, allowed)
-        refuse_tables(rewards=rewards, allowed=allowed, state_features=self.state_features)
-        with threads_for(len(log)):
-            return self._greedy(CrossFit(log, horizon, discount))
-
-    def _greedy(self, fit: CrossFit) -> Any:
-        return fit.marked(fit.made(Greedy, None, tuple(self.critics(fit.lesson(None)).values())))
+        names = list(by_fold[None])
+        alone = names if len(names) > 1 and not fit.episodes.too_few else ()
+        return {"": greedy(*names), **{f"that of {name} alone": greedy(name) for name in alone}}
 
     def plan(self, table: Table) -> Tensor:
         log, task = copy.copy(table.episodes.log), table.task
@@ -84,25 +68,23 @@ class Approximate(Planner):
         log.observations, log.reward = states, table.paid
         log.step = log.stage = table.episodes.step
         with threads_for(len(log)):
-            fit = CrossFit(log, task.horizon, task.discount, refuse_unused=False)
+            request = Request(task.horizon, discount=task.discount, is_scored=False)
+            fit = Features(log, request, refuse_unused=False)
             fit.pooled = not table.per_step
             if task.allowed is not None:  # its log numbers only the states that it shows
                 shown = torch.cat([log.state, log.next_state[log.next_state >= 0]]).unique()
                 fit.task = replace(fit.task, allowed=task.allowed[:, shown])
-            policy = self._greedy(fit)
+            policy = self.candidates(fit)[""].policy
         steps = torch.arange(task.horizon).unsqueeze(-1).expand(-1, len(states))
         inputs = [policy.encoder(states, step) for step in steps]
         q = torch.stack(
             [policy.q(x, h, policy.behavior(x)) for x, h in zip(inputs, steps, strict=True)]
-        )
-        q = (
-            q.nan_to_num()
-            if task.allowed is None
-            else q.nan_to_num().masked_fill(~task.allowed, -torch.inf)
-        )
+        ).nan_to_num()
+        if task.allowed is not None:
+            q = q.masked_fill(~task.allowed, -torch.inf)
         return one_hot(q.argmax(-1), q.shape[-1]).double()
 
 
-def standard_error(residuals: Tensor, rows: int | None = None) -> float:
-    """Of a mean over the rows^(2/3) that a smooth fit shares near a point."""
+def local_error(residuals: Tensor, rows: int | None = None) -> float:
+    """The standard error of a mean over the rows^(2/3) that a smooth fit shares near a point."""
     return float(residuals.square().mean().sqrt()) / float((rows or len(residuals)) ** (1 / 3))

@@ -3,16 +3,19 @@
 from abc import ABC, abstractmethod
 from typing import Any, Protocol, runtime_checkable
 
-import torch
 from torch import Tensor
 
+from orl_torch.checks import InputError, name_of
 from orl_torch.data import Log
 from orl_torch.mdp import MDP
 from orl_torch.models import TabularModel
 from orl_torch.modes import ordinary_mode
-from orl_torch.offline.crossfit import CrossFit, prepare
-from orl_torch.offline.table import Table
-from orl_torch.offline.task import checked_tasks, widened
+from orl_torch.offline.core.episodes import Episodes
+from orl_torch.offline.core.problem import Candidate
+from orl_torch.offline.nuisance.choice import represented
+from orl_torch.offline.nuisance.features.representation import Features
+from orl_torch.offline.nuisance.representation import Request
+from orl_torch.offline.nuisance.tabular.table import Table
 
 
 @runtime_checkable
@@ -28,14 +31,33 @@ class Learner(Protocol):
 
 
 class Planner(ABC):
-    """A `Learner` that starts from a diagnosed table, which it can share with the estimators.
+    """A `Learner` that starts from a diagnosed log, which it can share with the estimators.
 
-    A subclass gives `plan`, and gets `policy` with its checks.
+    A subclass gives `plan`, and gets `policy` with its checks. To learn from measurements too, it
+    gives `candidates`, and returns itself from `for_features`.
     """
+
+    faces_rivals = False
+    """Whether `learn` hands over a simpler policy that does better on held-out episodes."""
 
     @abstractmethod
     def plan(self, table: Table) -> Tensor:
         """The policy [H, S, A] for the table's episodes and task."""
+
+    def is_per_step(self, episodes: Episodes) -> bool:
+        """Whether it tells the steps apart whatever the tests of these `episodes` say."""
+        return False
+
+    def for_features(self) -> "Planner":
+        """The learner that takes its place on a log of measurements."""
+        raise InputError(
+            f"the learner {name_of(self)} needs a log of states: "
+            "with observations, choose anchors, fitted_q or cloning"
+        )
+
+    def candidates(self, fit: Features) -> dict[str, Candidate]:
+        """Its cross-fitted policy of measurements, and after it any of its parts', by name."""
+        raise NotImplementedError
 
     @ordinary_mode()
     def policy(
@@ -45,12 +67,23 @@ class Planner(ABC):
         rewards: Any = None,
         discount: float = 1.0,
         allowed: Any = None,
-    ) -> Tensor:
-        """Action probabilities [H, S, A], on the log's device. Arguments are as in `learn`."""
-        episodes, known = prepare(widened(log, rewards, allowed))
-        (task,) = checked_tasks(episodes.log, horizon, rewards, discount, allowed=allowed)
-        plan = self.plan(CrossFit(episodes, task, known, seed=0).whole)
-        return extended(plan, horizon, task.allowed).to(log.state.device)
+    ) -> Any:
+        """Probabilities [H, S, A] on the log's device, or a `Policy` if the log has observations.
+
+        The arguments are as in `learn`.
+        """
+        request = Request(
+            horizon,
+            rewards,
+            discount,
+            allowed=allowed,
+            per_step=rewards is not None,
+            learner=self,
+            is_scored=False,
+        )
+        with represented(log, request) as (fit,):
+            plan, *_ = fit.candidates(self).values()
+            return fit.exported(plan.policy)
 
 
 def counted_mdp(table: Table, unvisited: str = "pooled") -> MDP:
@@ -58,17 +91,3 @@ def counted_mdp(table: Table, unvisited: str = "pooled") -> MDP:
     log, task = table.episodes.log, table.task
     model = TabularModel(log.state_labels, log.action_labels, unvisited).fit(log)
     return model.mdp(task.horizon, task.rewards, task.discount, per_step=True)
-
-
-def among(policy: Tensor, allowed: Tensor | None) -> Tensor:
-    """`policy` given that its action is allowed; uniform over those where it never is."""
-    if allowed is None:
-        return policy
-    kept = policy * allowed
-    kept = torch.where(kept.any(-1, keepdim=True), kept, allowed)
-    return kept / kept.sum(-1, keepdim=True)
-
-
-def extended(policy: Tensor, horizon: int, allowed: Tensor | None) -> Tensor:
-    """To `horizon` steps. Past a time limit the choice is moot, so the last step is repeated."""
-    return among(policy[torch.arange(horizon).clamp(max=len(policy) - 1)], allowed)

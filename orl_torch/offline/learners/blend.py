@@ -7,7 +7,7 @@ from orl_torch.checks import InputError
 from orl_torch.offline.learners.anchors import Anchors
 from orl_torch.offline.learners.approximate import PESSIMISM, Approximate
 from orl_torch.offline.learners.fitted_q import FittedQ
-from orl_torch.offline.observed.crossfit import Lesson
+from orl_torch.offline.nuisance.features.training import TrainingFold
 from orl_torch.policies.critics import Critic
 
 ANCHOR_MODEL: dict[str, Any] = {"hidden": None, "passes": 6}
@@ -21,6 +21,8 @@ class Blend(Approximate):
     logging policy and the constant actions, and hands over one that is clearly better.
     `pessimism` is that of the default members.
     """
+
+    faces_rivals = True
 
     def __init__(
         self,
@@ -40,13 +42,10 @@ class Blend(Approximate):
             if member.state_features is not None:
                 raise InputError("a member's state_features have no effect: give them to the blend")
 
-    def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        return self.critics_of_each([lesson])[0]
-
-    def critics_of_each(self, lessons: Sequence[Lesson]) -> list[dict[str, Critic]]:
-        each: list[dict[str, Critic]] = [{} for _ in lessons]
+    def critics(self, folds: Sequence[TrainingFold]) -> list[dict[str, Critic]]:
+        each: list[dict[str, Critic]] = [{} for _ in folds]
         for number, member in enumerate(self.members, 1):
-            for critics, own in zip(each, member.critics_of_each(lessons), strict=True):
+            for critics, own in zip(each, member.critics(folds), strict=True):
                 for name, critic in own.items():
                     critics[f"{name} (member {number})" if name in critics else name] = critic
         return each

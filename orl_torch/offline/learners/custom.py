@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 
 from orl_torch.checks import InputError, name_of
-from orl_torch.offline.learners.base import Learner, Planner, among
-from orl_torch.offline.table import Table
-from orl_torch.offline.task import checked_policy
+from orl_torch.offline.core.problem import Candidate
+from orl_torch.offline.core.task import checked_policy
+from orl_torch.offline.learners.base import Learner, Planner
+from orl_torch.offline.nuisance import targets
+from orl_torch.offline.nuisance.features.representation import Features
+from orl_torch.offline.nuisance.tabular.policies import among
+from orl_torch.offline.nuisance.tabular.table import Table
+from orl_torch.policies import Policy
 
 
 class Custom(Planner):
@@ -28,3 +33,21 @@ class Custom(Planner):
         except InputError as error:
             raise InputError(f"the learner {name_of(self.learner)}: {error}") from error
         return among(policy, task.allowed).clone()  # the learner may use its tensor again
+
+    def for_features(self) -> Planner:
+        return self
+
+    def candidates(self, fit: Features) -> dict[str, Candidate]:
+        episodes = fit.episodes
+        horizon = fit.asked.horizon
+
+        def learned(fold: int | None) -> Policy:
+            log = episodes.without(fold).log
+            with torch.enable_grad():
+                policy = self.learner.policy(log, horizon, None, fit.task.discount)
+            if isinstance(policy, Policy) and policy.action_labels == log.action_labels:
+                return policy
+            columns = episodes.observations.columns
+            return targets.as_policy(policy, log.action_labels, horizon, columns)
+
+        return {"": fit.cross_fit(learned)}

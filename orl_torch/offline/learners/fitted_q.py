@@ -1,10 +1,14 @@
 """Fitted Q iteration (Ernst, Geurts and Wehenkel, 2005), with scikit-learn's boosted trees."""
 
-import torch
+from collections.abc import Sequence
 
-from orl_torch.offline.learners.approximate import Approximate, standard_error
-from orl_torch.offline.observed.crossfit import Lesson
-from orl_torch.offline.observed.regression import Boosted, spans
+import torch
+from torch import Tensor
+
+from orl_torch.offline.core.backward import backward
+from orl_torch.offline.learners.approximate import Approximate, local_error
+from orl_torch.offline.nuisance.features.regression import RegressionBellman
+from orl_torch.offline.nuisance.features.training import TrainingFold
 from orl_torch.policies.critics import Critic, Stage, TreeCritic, charged
 
 
@@ -15,19 +19,28 @@ class FittedQ(Approximate):
     less their charge. `policy` gives a `Policy` for observations, and [H, S, A] for states.
     """
 
-    def critics(self, lesson: Lesson) -> dict[str, Critic]:
-        data, task, offered = lesson.data, lesson.task, lesson.behavior(lesson.data.next_x)
-        later, error, stages = 0 * data.reward, torch.zeros(task.horizon).double(), []
-        for steps, rows, before in spans(data, task.horizon, lesson.pooled):
-            fit, x = Boosted(data.select(rows), lesson.actions), data.next_x[before]
-            leaves, fits = None, []
-            for step in steps:
-                residuals = fit.fit((data.reward + task.discount * later)[rows, None])
-                error[step], later = self.pessimism * standard_error(residuals), 0 * later
-                q = fit.q(x, leaves := leaves or fit.leaves(x))[..., 0]
-                chances = lesson.within_allowed(offered[before], step, before)
-                later[before] = charged(q, error[step], chances).amax(-1)
-                fits.append((fit.linear, *fit.values))
-            linear, *values = (torch.stack(own)[..., 0] for own in zip(*fits, strict=True))
-            stages.append(Stage(torch.tensor(steps), linear, tuple(fit.forests), tuple(values)))
-        return {"the boosted trees": TreeCritic(tuple(stages), error)}
+    def critics(self, folds: Sequence[TrainingFold]) -> list[dict[str, Critic]]:
+        return [{"the boosted trees": self._iterated(fold)} for fold in folds]
+
+    def _iterated(self, fold: TrainingFold) -> TreeCritic:
+        bellman = RegressionBellman(fold.data, fold.actions, fold.task, fold.pooled)
+        available = fold.behavior(fold.data.next_x)
+        error = torch.zeros(fold.task.horizon).double()
+
+        def best(step: int, q: Tensor) -> Tensor:
+            error[step] = self.pessimism * local_error(bellman.residuals)
+            before = bellman.span.before
+            chances = fold.within_allowed(available[before], step, before)
+            return bellman.by_row(charged(q[..., 0], error[step], chances).amax(-1, keepdim=True))
+
+        stages, fits = [], []
+        nothing = torch.zeros_like(fold.data.reward).unsqueeze(-1)
+        for step, _, _ in backward(range(fold.task.horizon), nothing, bellman.backup, best):
+            regression = bellman.regression
+            fits.append((regression.linear, *regression.values))
+            if step == bellman.span.steps[-1]:
+                linear, *values = (torch.stack(own)[..., 0] for own in zip(*fits, strict=True))
+                steps = torch.tensor(bellman.span.steps)
+                stages.append(Stage(steps, linear, tuple(regression.forests), tuple(values)))
+                fits = []
+        return TreeCritic(tuple(stages), error)

@@ -7,7 +7,7 @@ from torch import Tensor
 from orl_torch.checks import check_range
 from orl_torch.offline.learners.base import Planner, counted_mdp
 from orl_torch.offline.learners.plugin import plan_among
-from orl_torch.offline.table import Table
+from orl_torch.offline.nuisance.tabular.table import Table
 
 
 class LowerConfidenceBound(Planner):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orl_torch.offline.table import Table
+from orl_torch.offline.nuisance.tabular.table import Table
 
 MAX_DEPTH, ROWS_NEEDED = 4, 100
 """One more step is looked at while the weights leave each pair this many rows at a step."""
@@ -29,7 +29,9 @@ class LookAhead:
 
     def backup(self, step: int, later: Tensor) -> tuple[Tensor, Tensor]:
         """As `Table.backup`. The late effects are first taken to be like the next steps'."""
-        table, (q, variance) = self.table, self.table.backup(step, later)
+        table = self.table
+        self._later = later
+        q, variance = table.backup(step, later)
         if step == table.task.horizon - 1:
             return q, variance
         nearby = range(step, min(step + SHARED_STEPS, table.task.horizon - 1))
@@ -38,17 +40,20 @@ class LookAhead:
             late = torch.zeros_like(q)
             for rows in (shared, table.episodes.at(step)):
                 left = effects(rows) - late.flatten()[table.episodes.pair[rows]]
-                more, doubt = table.departure(rows, left)
-                late, variance = late + more, variance + doubt
+                effect, effect_variance = table.departure(rows, left)
+                late = late + effect
+                variance = variance + effect_variance
             q = q + late
         return q, variance
 
-    def record(self, step: int, later: Tensor, q: Tensor, policy: Tensor) -> None:
+    def record(self, step: int, q: Tensor, policy: Tensor) -> None:
         """Note the step's residuals, given its values `q` and its `policy` [S, A]."""
         table, episodes, rows = self.table, self.table.episodes, self.table.episodes.at(step)
         pair = episodes.pair[rows]
-        ratio = policy.flatten()[pair] / episodes.propensity[rows] * episodes.carry[rows]
-        error = table.targets(rows, later) - q.flatten()[pair]
+        ratio = (
+            policy.flatten()[pair] / episodes.propensity[rows] * episodes.continuation_weight[rows]
+        )
+        error = table.targets(rows, self._later) - q.flatten()[pair]
         beyond = pad(self._onward[:-1, rows + 1], (0, 0, 1, 0))
         self._onward[:, rows] = ratio * (error + table.task.discount * beyond)
         self._rest[rows] = episodes.follows[rows] * (

@@ -9,10 +9,10 @@ from torch import Tensor
 from orl_torch.checks import InputError
 from orl_torch.data import Log
 from orl_torch.models import TabularModel, TransitionModel
-from orl_torch.offline.episodes import Episodes
+from orl_torch.offline.core.episodes import Episodes
 from orl_torch.offline.learners.base import Planner
 from orl_torch.offline.learners.plugin import plan_among
-from orl_torch.offline.table import Table
+from orl_torch.offline.nuisance.tabular.table import Table
 
 
 class InModel(Planner):
@@ -39,9 +39,9 @@ class InModel(Planner):
             self._models[episodes] = copy.deepcopy(model)
         return self._models[episodes]
 
-    def has_steps(self, episodes: Episodes, seed: int) -> bool:
+    def is_per_step(self, episodes: Episodes) -> bool:
         """Whether the model tells the steps apart. The whole log's is to be fitted last."""
-        return self.model(episodes if episodes.too_few else episodes.splits(seed)[0][1]).per_step
+        return self.model(episodes.without(0)).per_step
 
     def plan(self, table: Table) -> Tensor:
         model, task = self.model(table.episodes), table.task

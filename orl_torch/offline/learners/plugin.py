@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from orl_torch.mdp import MDP
-from orl_torch.offline.learners.base import Planner, among, counted_mdp
-from orl_torch.offline.table import Table
+from orl_torch.offline.learners.base import Planner, counted_mdp
+from orl_torch.offline.nuisance.tabular.policies import among
+from orl_torch.offline.nuisance.tabular.table import Table
 from orl_torch.planning import plan
 from orl_torch.risk import Measure
 

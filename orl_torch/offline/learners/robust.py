@@ -8,7 +8,7 @@ from orl_torch.checks import check_range
 from orl_torch.kernels import SparseKernel
 from orl_torch.offline.learners.base import Planner, counted_mdp
 from orl_torch.offline.learners.plugin import plan_among
-from orl_torch.offline.table import Table
+from orl_torch.offline.nuisance.tabular.table import Table
 from orl_torch.risk import L1
 
 

@@ -8,8 +8,10 @@ from torch.nn.functional import one_hot
 
 from orl_torch.checks import check_range
 from orl_torch.kernels.axes import at_step
-from orl_torch.offline.learners.base import Planner, among, counted_mdp
-from orl_torch.offline.table import Table
+from orl_torch.offline.core.backward import sweep
+from orl_torch.offline.learners.base import Planner, counted_mdp
+from orl_torch.offline.nuisance.tabular.policies import among
+from orl_torch.offline.nuisance.tabular.table import Table
 
 
 class Spibb(Planner):
@@ -24,14 +26,16 @@ class Spibb(Planner):
     def plan(self, table: Table) -> Tensor:
         mdp, episodes, allowed = counted_mdp(table), table.episodes, table.task.allowed
         policy = among(episodes.behavior, allowed).expand(mdp.finite_horizon, -1, -1).clone()
-        later = torch.zeros_like(table.starts)
-        for step in reversed(range(mdp.finite_horizon)):
+
+        def backup(step: int, later: Tensor) -> Tensor:
             q = at_step(mdp.rewards, step) + mdp.scalar_discount * mdp.kernel.expect(later)
-            q, known = (
-                q.view_as(policy[step]),
-                (episodes.visits >= self.threshold) & (policy[step] > 0),
-            )
+            return q.view_as(policy[step])
+
+        def improve(step: int, q: Tensor) -> Tensor:
+            known = (episodes.visits >= self.threshold) & (policy[step] > 0)
             best = one_hot(q.masked_fill(~known, -math.inf).argmax(-1), mdp.actions)
             policy[step] = policy[step] * ~known + best * (policy[step] * known).sum(-1, True)
-            later = (policy[step] * q).sum(-1).masked_fill(mdp.terminal, 0)
+            return (policy[step] * q).sum(-1).masked_fill(mdp.terminal, 0)
+
+        sweep(table.steps, torch.zeros_like(table.starts), backup, improve)
         return policy

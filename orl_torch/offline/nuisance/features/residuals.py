@@ -1,0 +1,157 @@
+"""A policy's held-out residuals on a log of observations, and how far its weights reach."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from orl_torch.models.observed.ridge import Regression
+from orl_torch.offline.core.results import Overlap
+from orl_torch.offline.inference.scores import Scored
+from orl_torch.offline.nuisance.features.basis import basis
+from orl_torch.offline.nuisance.held_out import HeldOut
+
+if TYPE_CHECKING:
+    from orl_torch.offline.nuisance.features.representation import Features
+
+DEAD = 10.0
+"""The effective episodes below which a step's weights say nothing."""
+EASING = 1
+"""Smoothing biases a weight, and noise does not, so weights get less than would predict best."""
+UNLIKE = 3.0
+"""A policy leaves the log where it takes a closed action this much oftener than the floor."""
+OUTLASTS = 2.0
+"""The factor by which a policy's chance of still going may exceed what the weights say."""
+
+
+class Beyond(NamedTuple):
+    """Discounted: the chance of getting past the reach, the most it may be, and the value there."""
+
+    mass: float = 0.0
+    most: float = 0.0
+    guess: float = 0.0
+
+
+class FeatureHeldOut(HeldOut):
+    """For a policy with the `chances` [N, A] and the held-out action values `q` [N, A].
+
+    Attributes:
+        reach: the steps up to which the weights are alive. The log says nothing of later ones.
+        visits: the policy's discounted chance [N] of being at each row, within that reach.
+    """
+
+    fit: "Features"
+    is_smoothed = True
+
+    def __init__(self, fit: "Features", chances: Tensor, q: Tensor, logged: bool = False) -> None:
+        self.fit, self.chances, self.q = fit, chances, q
+        episodes, task, action = fit.episodes, fit.task, fit.episodes.log.action.unsqueeze(-1)
+        closed = (episodes.chances == 0) & (chances > UNLIKE * episodes.behavior_policy(None).floor)
+        self.off = chances * closed
+        self.taken = episodes.propensity if logged else (chances - self.off).gather(1, action)[:, 0]
+        self.v, expected = (chances * q).sum(-1), q.gather(1, action)[:, 0]
+        self.initial_value, self.advantage = self.v[episodes.first], expected - self.v
+        final = episodes.log.terminated | (episodes.step == task.horizon - 1)
+        onward = task.discount * self.v.roll(-1) * ~final
+        # The rows that the record goes on from make up for those where it breaks off.
+        counted = torch.where(final, 1, episodes.continuation_weight.roll(-1)) * (
+            episodes.step < task.horizon
+        )
+        self.residual = counted * (task.paid(episodes.log, episodes.step) + onward - expected)
+        self._follow()
+
+    @property
+    def marginals(self) -> Tensor:
+        return self.visits * self.ratio
+
+    @property
+    def supported_share(self) -> Tensor:
+        mass = self._by_step(self.visits)
+        share = (1 - self._by_step(self.visits * self.off.sum(-1)) / mass).nan_to_num(1)
+        return share.clamp(min=0) * (torch.arange(len(mass)) < self.reach)
+
+    @property
+    def unsupported_mass(self) -> Tensor:
+        beyond = (torch.arange(self.fit.task.horizon) == self.reach) * self._beyond.mass
+        return self._by_step(self.visits * self.off.sum(-1)) + beyond
+
+    @property
+    def q_range(self) -> Tensor:
+        step, most = self._step, self.q.new_zeros(self.fit.task.horizon + 1)
+        high, low = (
+            most.scatter_reduce(0, step, x, how, include_self=False)
+            for x, how in ((self.q.amax(-1), "amax"), (self.q.amin(-1), "amin"))
+        )
+        return (high - low)[:-1]
+
+    def bias_bounds(self, value: float) -> tuple[float, float]:
+        least, most = self.fit.range[:, self._step, None]
+        off = self.visits.unsqueeze(-1) * self.off
+        below, above = (
+            float((off * x.clamp(min=0)).sum()) for x in (self.q - least, most - self.q)
+        )
+        *masses, guess = self._beyond
+        ends = [x * y for x in masses for y in self.fit.range[:, self.reach].tolist()]
+        return below + max(0, guess - min(ends)), above + max(0, max(ends) - guess)
+
+    def plug_in(self) -> tuple[float, str]:
+        return float(self.initial_value.mean()), "fitted_q_evaluation"
+
+    def pooled_scores(self) -> Scored | None:
+        return None
+
+    @cached_property
+    def support(self) -> Overlap:
+        weights = self.visits if self.reach else self.fit.episodes.first.double()
+        visits = (weights.unsqueeze(-1) * self.chances).flatten()
+        reach = self.reach if self._beyond.mass else None
+        return Overlap.of(self.fit.episodes.chances.flatten(), visits, reach)
+
+    def _follow(self) -> None:
+        """The weight that arrives at a step's rows is shared among those that are alike."""
+        episodes, task = self.fit.episodes, self.fit.task
+        self.visits, self._beyond, self.reach = torch.zeros_like(self.v), Beyond(), task.horizon
+        mass, logged, arriving = 1.0, 1.0, episodes.first.double()
+        for step in range(task.horizon):
+            rows, power = episodes.at(step), task.discount**step
+            after, going = (rows + 1) % len(arriving), (~episodes.log.terminated[rows]).double()
+            here = _scaled(_shared(episodes.x[rows], arriving[rows]), mass)
+            supported = max(0.0, mass - float(here @ self.off[rows].sum(-1)))
+            weights = _scaled(here * self.ratio[rows], supported)
+            effective = supported**2 / float(weights.square().sum()) if weights.any() else 1.0
+            # Smoothing pulls toward the logger, so a policy that outlasts it may do so by more.
+            outlasts = supported > OUTLASTS * logged
+            at_stake = 1.0 if outlasts else supported
+            arriving[after], next_mass = (
+                weights * episodes.continuation_weight[after],
+                float(weights @ going),
+            )
+            blind = step < task.horizon - 1 and next_mass > 0 and not arriving[after].any()
+            if blind or effective < min(DEAD, episodes.count / 4) * at_stake:
+                most = 1.0 if outlasts else min(1.0, OUTLASTS * mass)
+                found = mass, most, float(here @ self.v[rows])
+                self.reach, self._beyond = step, Beyond(*(power * x for x in found))
+                return
+            self.visits[rows], mass, logged = power * here, next_mass, logged * float(going.mean())
+            if mass == 0:
+                return
+
+    @property
+    def _step(self) -> Tensor:
+        return self.fit.episodes.step.clamp(max=self.fit.task.horizon)
+
+    def _by_step(self, values: Tensor) -> Tensor:
+        return self._step.bincount(values, self.fit.task.horizon + 1)[:-1]
+
+
+def _shared(x: Tensor, arriving: Tensor) -> Tensor:
+    """E[`arriving` | x] at each row [n], up to a factor."""
+    if not arriving.any() or arriving.std(correction=0) <= 1e-9 * arriving.mean():
+        return arriving
+    excess = arriving / arriving.mean() - 1
+    return (1 + excess - Regression(basis(x)).fit(excess, EASING)[1]).clamp(min=0)
+
+
+def _scaled(weights: Tensor, mass: float) -> Tensor:
+    return mass * (weights / weights.sum()).nan_to_num(0)

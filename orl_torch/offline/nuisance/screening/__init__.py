@@ -1,0 +1,1 @@
+"""Faults of a log that are looked for before anything is fitted."""

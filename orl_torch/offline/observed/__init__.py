@@ -1,1 +1,0 @@
-"""Learning and valuing where the states are raw measurements."""
