@@ -30,7 +30,7 @@ def interrupt(monkeypatch):
             return step(self, batch)
 
         monkeypatch.setattr(Fitting, "training_step", training_step)
-        monkeypatch.setattr("orl_torch.experiment.studies.progress.WORK_PER_SAVE", 0)
+        monkeypatch.setattr("orl_torch.experiment.training.checkpoints.WORK_PER_SAVE", 0)
 
     # A shell's background job starts with SIGINT ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -29,11 +29,12 @@ from orl_torch.experiment.studies.base import Study
 from orl_torch.experiment.studies.env import EnvStudy
 from orl_torch.experiment.studies.given import given_log
 from orl_torch.experiment.studies.log import LogStudy
-from orl_torch.experiment.studies.observed import ObservedRun
+from orl_torch.experiment.studies.observed import ObservedAnalysis
 from orl_torch.experiment.studies.parts import Methods, Training
 from orl_torch.experiment.studies.radii import check_radius
-from orl_torch.experiment.studies.run import Run
+from orl_torch.experiment.studies.run import Analysis, Run
 from orl_torch.experiment.studies.settings import Settings
+from orl_torch.experiment.studies.table import TableAnalysis
 from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.models import TabularModel, TransitionModel
 from orl_torch.offline.learners.approximate import Approximate
@@ -70,28 +71,20 @@ def run_job(
     check_effects(settings, methods, changed, observed)
     if isinstance(source, Environment) and source.mdp.horizon is None:
         check_without_horizon(settings, methods, changed)
-    study: Study | ObservedRun
     planned_on = _planning_device(source, settings)
     with deterministic(planned_on):
         if observed:
-            methods, training = observed_methods(settings, methods), _training(settings, folder)
-            values = (study := ObservedRun(source, methods, training, settings, folder))(job)
-            trained_on = study.trainer.device
+            analysis = _observed_analysis(source, settings, methods, folder)
         else:
-            if settings.trainer != defaults()["trainer"]:
-                for member in anchor_learners(methods.learner):
-                    member.trainer = member.trainer or UnderLightning(settings.trainer)
-            study = _study(source, settings, methods, planned_on)
-            training = _training(settings, folder, study)
-            values = (run := Run(study, _model(study, settings), training, settings, folder))(job)
-            trained_on = run.trained_on
-    log = study.log
+            analysis = _table_analysis(source, settings, methods, folder, planned_on)
+        values = Run(analysis)(job)
+    log = analysis.log
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    horizon = "no last step" if study.horizon is None else f"horizon {study.horizon}"
+    horizon = "no last step" if analysis.horizon is None else f"horizon {analysis.horizon}"
     sizes = f"{log.episodes:,} episodes, {len(log):,} rows, {log.sizes}, {horizon}"
-    notes = list(study.notes)
+    notes = list(analysis.notes)
     if settings.trainer.get("accelerator") in (None, "auto"):
-        notes.append(_device_note(trained_on, planned_on))
+        notes.append(_device_note(analysis.trained_on, planned_on))
     print(title, sizes, "", format_table(values), "", *notes, f"Written to {shown}", sep="\n")
 
 
@@ -131,6 +124,28 @@ def _device_note(trained_on: torch.device | None, planned_on: torch.device) -> s
     if training == planning:
         return f"accelerator=auto took the {training}."
     return f"accelerator=auto took the {training} for training and the {planning} for planning."
+
+
+def _observed_analysis(
+    source: Log | Simulator, settings: Settings, methods: Methods, folder: Path
+) -> Analysis:
+    methods = observed_methods(settings, methods)
+    return ObservedAnalysis(source, methods, _training(settings, folder), settings, folder)
+
+
+def _table_analysis(
+    source: Log | Environment,
+    settings: Settings,
+    methods: Methods,
+    folder: Path,
+    device: torch.device,
+) -> Analysis:
+    if settings.trainer != defaults()["trainer"]:
+        for member in anchor_learners(methods.learner):
+            member.trainer = member.trainer or UnderLightning(settings.trainer)
+    study = _study(source, settings, methods, device)
+    training = _training(settings, folder, study)
+    return TableAnalysis(study, _model(study, settings), training, settings, folder)
 
 
 def _study(

@@ -1,4 +1,4 @@
-"""What a run needs to know about its source of data."""
+"""What a run on a table needs to know about its source of data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
