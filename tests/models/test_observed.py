@@ -131,6 +131,9 @@ def test_training_stops_when_the_held_out_loss_does():
     schedule = Schedule([Fit(model, noise, lambda model: values)])
     schedule.run()
     assert schedule.epoch < schedule.epochs
+    resumed = Schedule([Fit(model, noise, lambda model: values)])
+    resumed.restore(schedule.snapshot())
+    assert resumed.finished
 
 
 def test_the_model_predicts_alike_on_every_device(device):

@@ -1,8 +1,10 @@
 """A run on observations: from a user's log, or from a simulator that can tell the truth too."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from orl_torch.checks import InputError
@@ -53,13 +55,13 @@ class ObservedAnalysis(Analysis):
         traced = self.simulator is not None or settings.points != defaults()["points"]
         *smaller, whole = self.sizes
         self.sizes = [n for n in smaller if traced and n >= FEWEST_EPISODES] + [whole]
-        self.progress = ObservedProgress(folder)
+        self.progress = ObservedProgress(folder, self.sizes, self.log)
         self.trainer = UnderLightning(settings.trainer)
         self.estimator = methods.estimator
         self.learner = as_planner(methods.learner or "cautious").for_features()
         for member in getattr(self.learner, "members", [self.learner]):
             if isinstance(member, Anchors):
-                member.trainer = member.trainer or self.trainer
+                member.trainer = member.trainer or partial(self.progress.train, self.trainer)
         self.targets = {name: target.policy for name, target in methods.targets.items()}
         if any(policy is None for policy in self.targets.values()):
             raise InputError("with observations, target= is a function, a column or a run's folder")
@@ -72,6 +74,8 @@ class ObservedAnalysis(Analysis):
         self.target_values = {n: self._value_targets(self.log.first(n)) for n in sizes}
 
     def measure(self, episodes: int, board: Board, loggers: list[Logger]) -> dict[str, float]:
+        self.progress.start(episodes)
+        self._seed()
         learned = self._learn(episodes, loggers)
         self.trained_on = self.trainer.device
         self.finding = Finding(None, learned, *self.target_values[episodes])
@@ -86,6 +90,10 @@ class ObservedAnalysis(Analysis):
         self.notes = (f"{self.finding}\n", *given.reading_notes(self.log))
         return {}
 
+    def _seed(self) -> None:
+        """So that a user's parts draw the same numbers, whatever ran before a resumption."""
+        torch.manual_seed(self.settings.seed)
+
     def _options(self) -> dict[str, Any]:
         shared = ("interval", "reward_range", "seed")
         return {"discount": self.discount, **{x: getattr(self.settings, x) for x in shared}}
@@ -94,6 +102,7 @@ class ObservedAnalysis(Analysis):
         """The one target's value, or several targets compared."""
         if not self.targets:
             return None, None
+        self._seed()
         options = self._options()
         options["estimator"] = self.estimator or "auto"
         if len(self.targets) > 1:

@@ -1,5 +1,6 @@
 """What an unfinished run keeps in its folder, so that the same command can resume it."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -8,13 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from orl_torch.checks import InputError
+from orl_torch.checks import InputError, not_ours
+from orl_torch.data import Log
 from orl_torch.experiment.studies import claims
 from orl_torch.experiment.training.checkpoints import SCRATCH_SUFFIX, LatestCheckpoint
 from orl_torch.experiment.training.fitting import Fitting
+from orl_torch.experiment.training.observed import UnderLightning
 from orl_torch.models import checkpoint
+from orl_torch.models.observed import Schedule
 
 TRAINING_VERSION = 2
+OBSERVED_FORMAT = 1
 
 
 class Progress(ABC):
@@ -25,7 +30,7 @@ class Progress(ABC):
 
     record_name: str
 
-    def __init__(self, folder: Path, sizes: list[int], inputs: Iterable[Tensor]) -> None:
+    def __init__(self, folder: Path, sizes: list[int], inputs: Iterable[Tensor | str]) -> None:
         self.folder = folder
         self.fit_names = [f"fit-{size}.ckpt{end}" for size in sizes for end in ("", SCRATCH_SUFFIX)]
         self.digest = _digest(inputs)
@@ -97,21 +102,70 @@ class TableProgress(Progress):
 
 
 class ObservedProgress(Progress):
-    """Keeps nothing, so an unfinished run starts again."""
+    """The record also holds the weights of the anchor models that the present size has finished.
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, [], [])
+    A learner asks for the same fits in the same order each time, so they are known by their number.
+    """
 
-    @property
-    def file_names(self) -> list[str]:
-        return []
+    record_name = "progress.ckpt"
 
-    def _read(self) -> None:
-        return None
+    def __init__(self, folder: Path, sizes: list[int], log: Log) -> None:
+        assert log.observations is not None
+        columns = [x for x in vars(log).values() if isinstance(x, Tensor)]
+        names = repr((log.observations.columns, log.action_labels))
+        super().__init__(folder, sizes, [*columns, log.observations.values, names])
+        self.finished_fits: list[list[dict[str, Any]]] = []
+        self.fits_asked = 0
+
+    def start(self, episodes: int) -> None:
+        """Record that the work on `episodes` has begun, unless an earlier attempt has."""
+        self.fits_asked = 0
+        if episodes != self.episodes:
+            self.episodes = episodes
+            self.finished_fits = []
+            self._write()
+
+    def train(self, trainer: UnderLightning, schedule: Schedule, whole: bool) -> None:
+        """Have `trainer` do as much of the `schedule` as no earlier attempt has."""
+        models = [fit.model for fit in schedule.fits]
+        if self.fits_asked < len(self.finished_fits):
+            for model, weights in zip(models, self.finished_fits[self.fits_asked], strict=True):
+                model.load_state_dict(weights)
+        else:
+            trainer.checkpoint = self.fit_file
+            trainer(schedule, whole)
+            self.finished_fits.append([copy.deepcopy(model.state_dict()) for model in models])
+            self._write()
+        self.fits_asked += 1
+
+    def tidy(self) -> None:
+        super().tidy()
+        (self.folder / self.record_name).unlink(missing_ok=True)
+
+    def _read(self) -> dict[str, Any] | None:
+        path = self.folder / self.record_name
+        if not path.exists():
+            # No checkpoint of ours outlasts the record, and earlier releases wrote none.
+            for name in self.fit_names:
+                if (self.folder / name).exists():
+                    raise not_ours(self.folder / name)
+            return None
+        checkpoint.check_replaceable(path, {"format", "episodes", "inputs", "fits"})
+        record = checkpoint.read_plain(path, (OBSERVED_FORMAT,))
+        self.finished_fits = record["fits"]
+        return record
+
+    def _write(self) -> None:
+        self._remove_fits()  # first, or the next fit could resume from the last one's checkpoint
+        record = {"format": OBSERVED_FORMAT, **self._record(), "fits": self.finished_fits}
+        checkpoint.write_plain(self.folder / self.record_name, record)
 
 
-def _digest(inputs: Iterable[Tensor]) -> str:
+def _digest(inputs: Iterable[Tensor | str]) -> str:
     digest = hashlib.sha256()
-    for tensor in inputs:
-        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    for part in inputs:
+        if isinstance(part, str):
+            digest.update(part.encode())
+        else:
+            digest.update(part.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()

@@ -1,6 +1,7 @@
 """Training the anchor model over observations with Lightning."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from orl_torch.checks import InputError
 from orl_torch.determinism import repeatable_training
+from orl_torch.experiment.training.checkpoints import LatestCheckpoint
 from orl_torch.experiment.training.manners import honest_exits, quiet
 from orl_torch.experiment.training.trainer import assembled, training_device
 from orl_torch.models.observed import Schedule
@@ -29,6 +31,8 @@ class UnderLightning:
 
     options: dict[str, Any] = field(default_factory=dict)
     device: torch.device | None = field(default=None, init=False)  # of the last fit
+    # A run sets this: the file that the next fit keeps up to date, and resumes from if it exists.
+    checkpoint: Path | None = field(default=None, init=False)
 
     def __call__(self, schedule: Schedule, whole: bool) -> None:
         self.device = training_device(schedule.work, self.options)
@@ -39,8 +43,9 @@ class UnderLightning:
         trainer = self.trainer(schedule.epochs, whole, schedule.work)
         name = "anchor model" if whole else "anchor model, a fold"
         bar = tqdm(desc=name, total=trainer.max_epochs, unit="epoch", leave=False, disable=None)
+        resumed = self.checkpoint if self.checkpoint and self.checkpoint.exists() else None
         with quiet(), honest_exits(), bar:
-            trainer.fit(_Following(schedule, bar), schedule)
+            trainer.fit(_Following(schedule, bar), schedule, ckpt_path=resumed, weights_only=True)
         schedule.end_round()  # if something stopped it within a round
 
     def trainer(self, epochs: int = 1, whole: bool = True, work: float = 0) -> Trainer:
@@ -48,6 +53,11 @@ class UnderLightning:
         given = {k: x for k, x in self.options.items() if whole or k not in _WHOLE_LOG_ONLY}
         if given.get("devices", 1) != 1 or given.get("precision") not in PRECISIONS:
             raise InputError("observations are trained on one device, in 32-true or bf16-mixed")
+        # Lightning refuses any checkpoint callback under these two options.
+        may_save = given.get("enable_checkpointing") is not False and not given.get("barebones")
+        if self.checkpoint is not None and may_save:
+            callbacks = given.get("callbacks") or []
+            given["callbacks"] = [*callbacks, LatestCheckpoint(self.checkpoint)]
         return assembled({"max_epochs": epochs}, given, work)
 
 
@@ -65,6 +75,21 @@ class _Following(LightningModule):
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
         }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["schedule"] = self.schedule.snapshot()
+        # A user's feature map may draw random numbers, as dropout does.
+        checkpoint["rng"] = torch.get_rng_state()
+        if self.device.type == "cuda":
+            checkpoint["gpu_rng"] = torch.cuda.get_rng_state(self.device)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.schedule.restore(checkpoint["schedule"])
+        self.bar.update(self.schedule.epoch)
+        torch.set_rng_state(checkpoint["rng"])
+        device = self.trainer.strategy.root_device  # the module has not been moved there yet
+        if device.type == "cuda" and "gpu_rng" in checkpoint:
+            torch.cuda.set_rng_state(checkpoint["gpu_rng"], device)
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         losses = self.schedule.losses(*batch)

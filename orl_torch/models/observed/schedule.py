@@ -50,6 +50,20 @@ class Part:
         self.best.restore(self.networks)
         self.stopped |= self.best.loss >= self.loss_before
 
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "best_loss": self.best.loss,
+            "best_weights": self.best.weights,
+            "loss_before": self.loss_before,
+            "stopped": self.stopped,
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        self.best.loss = snapshot["best_loss"]
+        self.best.weights = snapshot["best_weights"]
+        self.loss_before = snapshot["loss_before"]
+        self.stopped = snapshot["stopped"]
+
 
 class Fit:
     """One `model` and its `data`. What it learns, and when it stops, depend on no other's."""
@@ -96,6 +110,18 @@ class Fit:
             self.values[self.data.moved] = ((values - centre) / (spread + floor)).float()
         for part, losses in zip((self.heads, self.kernel), self.held_out_losses(), strict=True):
             part.start_round(_total(losses))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "heads": self.heads.snapshot(),
+            "kernel": self.kernel.snapshot(),
+            "values": self.values,
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        self.heads.restore(snapshot["heads"])
+        self.kernel.restore(snapshot["kernel"])
+        self.values = snapshot["values"]
 
 
 class Schedule:
@@ -179,6 +205,8 @@ class Schedule:
         model, device = self.model, self._device
         if self._data.x.device != device:
             self._data, self._lasso = self._data.to(device), self._lasso.to(device)
+        if self._values is not None:
+            self._values = self._values.to(device)
         total = torch.zeros_like(self._lasso)
         if rows.numel():
             losses = model.head_losses(self._data.gather(rows.to(device)))
@@ -211,11 +239,25 @@ class Schedule:
             fit.end_round()
         self.stack.from_members()
 
+    def snapshot(self) -> dict[str, Any]:
+        """Its state between two epochs, apart from the weights of `model` and the optimizer's."""
+        return {"epoch": self.epoch, "fits": [fit.snapshot() for fit in self.fits]}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Go on from the `snapshot` of a schedule for the same models and data."""
+        self.epoch = snapshot["epoch"]
+        for fit, own in zip(self.fits, snapshot["fits"], strict=True):
+            fit.restore(own)
+        self._join_values()
+
     def _start_round(self) -> None:
         for fit in self.fits:
             fit.start_round()
+        self._join_values()
+
+    def _join_values(self) -> None:
         values = [fit.values for fit in self.fits if fit.values is not None]
-        self._values = torch.cat(values).to(self._device)
+        self._values = torch.cat(values) if values else None
 
     def _draws(self, parts: list[Part], size: int) -> Tensor:
         """[batches, M, `size`] random training rows, or none if all these `parts` have stopped."""
