@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import orl_torch as orl
 from orl_torch.planning import pieces
-from orl_torch.planning.backends import numba, settling, sizes
+from orl_torch.planning.backends import numba, sizes, span_stopping
 from orl_torch.planning.backends.numba import by_states, factors, jit
 
 import cases
@@ -41,7 +41,7 @@ def test_the_back_ends_for_large_kernels_agree(seed, kind, threads, compiled, mo
     """With the limits at zero, small problems take the paths of large ones."""
     for module, name in [(sizes, "SMALL_STEP"), (factors, "PANELLED")]:
         monkeypatch.setattr(module, name, 0)
-    monkeypatch.setattr(settling, "WORK_BETWEEN_TESTS", 0)
+    monkeypatch.setattr(span_stopping, "WORK_BETWEEN_TESTS", 0)
     monkeypatch.setattr(jit, "THREAD_WORK", 1)
     monkeypatch.setattr(by_states, "SHARE", 1)
     check_all(*random_problem(seed + 1000 + seed // 2, kind, stationary=seed % 3 > 0))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import orl_torch as orl
-from orl_torch.planning.backends import numba, settling
+from orl_torch.planning.backends import numba, span_stopping
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Greedy
 
@@ -23,7 +23,7 @@ def large_table():
 
 
 @pytest.mark.parametrize(
-    ("variant", "settles"),
+    ("variant", "stops_early"),
     [
         ("plain", True),
         ("discounted", True),
@@ -34,7 +34,7 @@ def large_table():
         ("tiny", False),
     ],
 )
-def test_finishing_early_changes_no_value(variant, settles, monkeypatch):
+def test_finishing_early_changes_no_value(variant, stops_early, monkeypatch):
     table, rewards = large_table(), np.random.default_rng(1).random((301, 5))
     if variant == "per step":
         rewards = rewards + 1e-9 * (np.arange(60) == 3)[:, None, None]
@@ -50,12 +50,12 @@ def test_finishing_early_changes_no_value(variant, settles, monkeypatch):
         terminal=np.arange(301) < 200 * (variant == "terminal"),
         per_step=True,
     )
-    finished, finish = [], settling.Sweep._finish
+    finished, finish = [], span_stopping.Sweep._finish
     monkeypatch.setattr(
-        settling.Sweep, "_finish", lambda *a: finished.append(finish(*a)) or finished[-1]
+        span_stopping.Sweep, "_finish", lambda *a: finished.append(finish(*a)) or finished[-1]
     )
     assert_allclose(numpy(orl.plan(mdp).v[:-1]), Table(mdp).q(None).max(-1), rtol=5e-13)
-    assert any(finished) == settles
+    assert any(finished) == stops_early
     uniform = np.full((60, 301, 5), 0.2)
     assert_allclose(numpy(orl.evaluate(mdp, uniform[0]).v[:-1]), Table(mdp).v(uniform), rtol=5e-13)
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from orl_torch.checks import InputError
 from orl_torch.determinism import repeatable_training
 from orl_torch.experiment.training.checkpoints import LatestCheckpoint
-from orl_torch.experiment.training.manners import honest_exits, quiet
+from orl_torch.experiment.training.signal_handling import honest_exits, quiet
 from orl_torch.experiment.training.trainer import assembled, training_device
 from orl_torch.models.observed import Schedule
 

@@ -22,9 +22,9 @@ from orl_torch.determinism import repeatable_training
 from orl_torch.devices import accelerator_for, pick_device
 from orl_torch.experiment.training.batches import TransitionData
 from orl_torch.experiment.training.fitting import Fitting
-from orl_torch.experiment.training.manners import honest_exits, quiet
 from orl_torch.experiment.training.monitor import Monitor
 from orl_torch.experiment.training.recipe import Recipe, has_learned_anchors
+from orl_torch.experiment.training.signal_handling import honest_exits, quiet
 from orl_torch.models import AnchorModel, Loss, MaxCausalEntropy, TransitionModel
 from orl_torch.models.anchor import EM_TOLERANCE
 from orl_torch.modes import ordinary_mode

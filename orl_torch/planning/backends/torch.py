@@ -5,7 +5,7 @@ from torch import Tensor
 from orl_torch.kernels.axes import at_step
 from orl_torch.mdp import MDP
 from orl_torch.planning.backends.base import Request
-from orl_torch.planning.backends.settling import Stepwise
+from orl_torch.planning.backends.span_stopping import Stepwise
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.sweeps import backward_sweep, forward_sweep
 from orl_torch.tracing import readable
@@ -30,7 +30,7 @@ class Reference:
 
 
 class Torch(Reference):
-    """The same backups on a CPU, where a sweep whose values have settled can finish early."""
+    """The same backups on a CPU, where span-based stopping can finish a sweep early."""
 
     def supports(self, request: Request) -> bool:
         return request.built_in and all(map(readable, request.tensors))

@@ -51,10 +51,10 @@ class Numba:
 
     def backward(self, backup: Backup, for_gradient: bool) -> tuple[Tensor, Tensor | None]:
         small = is_small(backup.mdp)
-        if small and _is_lone(backup):
-            import orl_torch.planning.backends.numba.lone as lone
+        if small and _is_unbatched(backup):
+            import orl_torch.planning.backends.numba.unbatched as unbatched
 
-            return lone.Lone(backup).run(), None
+            return unbatched.Unbatched(backup).run(), None
         from orl_torch.planning.backends.numba import by_states, elimination, sweeps
 
         if not small and eliminates(backup):
@@ -121,7 +121,7 @@ def _by_states(backup: Backup) -> bool:
     return few and is_large_table(kernel)
 
 
-def _is_lone(backup: Backup) -> bool:
+def _is_unbatched(backup: Backup) -> bool:
     """Whether this is a hard plan in a stationary kernel that no batch shares, with few entries."""
     kernel = backup.mdp.kernel
     if (

@@ -19,7 +19,7 @@ from orl_torch.planning.backends.numba.jit import in_threads, loop
 from orl_torch.planning.backends.numba.lanes import anywhere, total, where
 from orl_torch.planning.backends.numba.memory import packed, partial
 from orl_torch.planning.backends.numba.products import EIGHT, ONE, dot
-from orl_torch.planning.backends.settling import Stepwise
+from orl_torch.planning.backends.span_stopping import Stepwise
 from orl_torch.planning.backups import Backup
 
 MEMORY_BOUND = 4

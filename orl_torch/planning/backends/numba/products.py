@@ -102,7 +102,7 @@ def lay_out(kernel: Factors, group: int, panels: Any, pushes: bool) -> None:
 
 @helper
 def dot(row: Any, vector: Any, size: int) -> Any:
-    """A lone member has no lanes to fill, so the lanes run along the row."""
+    """An unbatched member has no lanes to fill, so the lanes run along the row."""
     left, right, whole = packed(row, EIGHT), packed(vector, EIGHT), size >> 3
     even, odd = partial(left, whole, size & 7) * partial(right, whole, size & 7), filled(left, 0.0)
     for i in range(whole >> 1):
@@ -115,7 +115,7 @@ def dot(row: Any, vector: Any, size: int) -> Any:
 
 @helper
 def dots(matrix: Any, rows: int, columns: int, x: Any, y: Any, adds: int) -> None:
-    """y = M x for a lone member. Four far-apart rows at a time keep more reads of memory going."""
+    """y = M x for an unbatched member. Four far-apart rows at a time keep more reads in flight."""
     vector, whole, rest, quarter = packed(x, EIGHT), columns >> 3, columns & 7, rows >> 2
     for row in range(0 if adds else rows):
         y[row] = 0.0

@@ -10,8 +10,8 @@ from orl_torch.mdp import MDP
 from orl_torch.planning.backends.numba import loops
 from orl_torch.planning.backends.numba.batches import Batch, Table, grouped
 from orl_torch.planning.backends.numba.factors import Factoring
-from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import step_work
+from orl_torch.planning.backends.span_stopping import Sweep
 from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import TIE_WIDTH, Fixed, Soft
 

@@ -15,12 +15,12 @@ from orl_torch.planning.backends.numba.loops import at
 from orl_torch.planning.backends.numba.memory import aligned, filled, gathered, indices, packed
 from orl_torch.planning.backends.numba.products import EIGHT, ONE, multiply
 from orl_torch.planning.backends.numba.sweeps import barred, values
-from orl_torch.planning.backends.settling import Sweep
 from orl_torch.planning.backends.sizes import row_length
+from orl_torch.planning.backends.span_stopping import Sweep
 from orl_torch.planning.backups import Backup
 
 
-class Lone(Sweep):
+class Unbatched(Sweep):
     """The values of a hard plan."""
 
     def __init__(self, backup: Backup) -> None:

@@ -1,4 +1,4 @@
-"""Lightning as a part of someone else's program: its exits and its chatter."""
+"""Lightning inside someone else's program: how it answers signals, and what it prints."""
 
 import logging
 import signal

@@ -1,4 +1,4 @@
-"""Finishing a stationary sweep early.
+"""Span-based stopping: finishing a stationary sweep early.
 
 In an MDP that mixes, a backup soon moves every state's value by the same amount c. A backup is
 monotone and commutes with a shift, so the later ones move it by discount^k * c, and stray from
@@ -18,7 +18,7 @@ from orl_torch.planning.backups import Backup
 from orl_torch.planning.choices import Fixed
 
 TOLERANCE = 2**-41
-"""The most that settling may cost, relative to the values: about 5e-13."""
+"""The most that stopping early may cost, relative to the values: about 5e-13."""
 
 WORK_BETWEEN_TESTS = 2**22
 """With less, the tests would cost more than the backups that they can save."""
@@ -35,15 +35,13 @@ class Sweep(ABC):
         """Fill the steps from `start` up to `stop`, given the values at `stop`."""
 
     def run(self) -> Tensor:
-        """All of `v`: in closed form from where the whole batch has settled, if it does."""
+        """All of `v`: in closed form once a backup's change has no span in the whole batch."""
         mdp, lead = self.backup.mdp, self.backup.lead
-        may_settle = lead[-1] == 1 and mdp.dtype == torch.float64  # float32 has no spare digits
+        may_stop = lead[-1] == 1 and mdp.dtype == torch.float64  # float32 has no spare digits
         work = min(8, math.prod(lead)) * step_work(mdp.kernel)  # a test's cost grows too
         stop, fewest = mdp.finite_horizon, max(2, int(WORK_BETWEEN_TESTS // work))
         while stop:
-            start = (
-                max(0, stop - max(fewest, (mdp.finite_horizon - stop) // 5)) if may_settle else 0
-            )
+            start = max(0, stop - max(fewest, (mdp.finite_horizon - stop) // 5)) if may_stop else 0
             self.advance(start, stop)
             if start and self._finish(start):
                 break
