@@ -24,7 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orl_torch.checks import InputError, not_ours
 from orl_torch.experiment.cli import folders, groups
-from orl_torch.experiment.cli.overrides import check_overrides, quote_text
+from orl_torch.experiment.cli.overrides import quote_text
 from orl_torch.experiment.cli.targets import from_own_code
 from orl_torch.experiment.reporting import results
 from orl_torch.files import NO_ROOM
@@ -96,7 +96,6 @@ def _job(config: DictConfig) -> None:
     overrides = [override for override in overrides if not override.startswith("launcher=")]
     try:
         job = groups.resolve(config, runtime.runtime.choices, overrides)
-        check_overrides(overrides, has_log=config.log is not None)
         if runtime.mode == RunMode.RUN and runtime.runtime.choices.get("launcher"):
             raise InputError("launcher has no effect without --multirun")
         if folders.is_requeued() and (folder / results.FILE_NAME).exists():

@@ -22,6 +22,7 @@ from orl_torch.experiment.cli.unused import (
     anchor_learners,
     changed_settings,
     check_effects,
+    check_kind_of_run,
     check_without_horizon,
 )
 from orl_torch.experiment.reporting.results import Job, format_table
@@ -61,13 +62,14 @@ def run_job(
     # Checking after composition also catches typos in users' files and in appended keys.
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), config))
     assert isinstance(settings, Settings)
+    changed = changed_settings(settings, experiment, overrides)
+    check_kind_of_run(settings, changed, overrides)
     torch.manual_seed(check_count("seed", settings.seed, 0))
     if settings.horizon not in (None, "auto"):
         check_horizon(settings.horizon)
     methods = chosen_methods(settings)
     source = _source(settings, methods)
     observed = isinstance(source, Simulator) or getattr(source, "observations", None) is not None
-    changed = changed_settings(settings, experiment, overrides)
     check_effects(settings, methods, changed, observed)
     if isinstance(source, Environment) and source.mdp.horizon is None:
         check_without_horizon(settings, methods, changed)

@@ -1,11 +1,8 @@
-"""Command-line overrides: keeping text as text, and refusing those that would do nothing."""
+"""Command-line overrides: keeping text as text."""
 
 import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
-
-from orl_torch.checks import InputError
-from orl_torch.experiment.studies.settings import ENV_ONLY, LOG_ONLY
 
 _TEXT = re.compile(
     r"(\+{0,2}(?:log|rewards|features|target|allowed|sheet|env\.path|columns\.\w+))=(.+)", re.DOTALL
@@ -35,11 +32,3 @@ def _quote(argument: str, sweeping: bool) -> str:
 
 def _quoted(parts: list[str]) -> str:
     return ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
-
-
-def check_overrides(overrides: list[str], has_log: bool) -> None:
-    """Refuse a setting of one kind of run in the other kind."""
-    for override in overrides:
-        key = re.split(r"[.=@]", override.lstrip("+~"))[0]
-        if key in (ENV_ONLY if has_log else LOG_ONLY):
-            raise InputError(f"{key} has no effect {'with' if has_log else 'without'} log=")

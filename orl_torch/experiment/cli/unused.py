@@ -1,5 +1,6 @@
 """Refusing a setting that the rest of the settings leave without effect."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -37,6 +38,15 @@ def changed_settings(settings: Settings, experiment: str | None, typed: list[str
     return changed | ({"epsilon", "tasks"} & {x.lstrip("+").partition("=")[0] for x in typed})
 
 
+def check_kind_of_run(settings: Settings, changed: set[str], typed: list[str]) -> None:
+    """Refuse a setting of the other kind of run: one that was `changed`, or `typed` at all."""
+    given = changed | {re.split(r"[.=@]", override.lstrip("+~"))[0] for override in typed}
+    has_log = settings.log is not None
+    for key in ENV_ONLY if has_log else LOG_ONLY:
+        if key in given:
+            raise InputError(f"{key} has no effect {'with' if has_log else 'without'} log=")
+
+
 def check_effects(settings: Settings, methods: Methods, changed: set[str], observed: bool) -> None:
     """Refuse the first of the `changed` settings that would do nothing in this run."""
     for keys, reason in _idle(settings, methods, observed):
@@ -72,7 +82,6 @@ def _idle(
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     """The settings that do nothing in this run, with why."""
     has_log = settings.log is not None
-    yield (ENV_ONLY, "with log=") if has_log else (LOG_ONLY, "without log=")
     if observed:
         yield (*_TRAINING, *_BY_TABLE), "with observations: it needs a table of states"
         if not _trains(methods.learner):
