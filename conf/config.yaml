@@ -62,6 +62,7 @@ columns:             # the file's own column names
   truncated: null
   propensity: null   # the chance that the logger gave to the action that it took
   group: null        # such as the person, if one has several episodes
+  control: null      # columns to adjust for and never act on, such as [site,day]
 ends: null           # terminated or truncated: what a last row means if nothing else says
 terminal_states: []
 spellings: null      # merge or keep, for labels like Wait and wait, or 1 and 1.0

@@ -19,7 +19,7 @@ from orl_torch.checks import (
 from orl_torch.data.frames import by_pairs, is_frame
 from orl_torch.data.headers import Headers, shared_headers
 from orl_torch.data.labels import Labels, as_labels, type_of
-from orl_torch.data.observations import Observations
+from orl_torch.data.observations import Column, Observations
 from orl_torch.data.ordering import changes_within, number_stages, row_numbers
 from orl_torch.data.relabelling import NO_STATE, reindex, stacked, united
 from orl_torch.data.spellings import header_key
@@ -43,9 +43,13 @@ class Log:
         target: the action that another policy would take in each row, for `estimate`.
         pretreatment: names of columns that were recorded before each decision, though they may
             not look it.
+        control: columns that are adjusted for and never acted on, such as the site or the day,
+            as a DataFrame, a dictionary of columns or an array [N, C].
 
     Attributes:
         stage: which decision each row is [N], from 0. Learners and per-step models go by this.
+        control, control_columns: the controls' values [N, C], if there are any, and their names.
+        position: each row's place in its source [N], unless the ids of the episodes tell that.
         reading: what `read_log` has to say about its source.
         headers: how that source named and wrote things.
     """
@@ -67,6 +71,7 @@ class Log:
         observations: Any = None,
         target: Any = None,
         pretreatment: Any = (),
+        control: Any = None,
     ) -> None:
         self.reading: dict[str, str] = {}
         if observations is not None and not isinstance(observations, Observations):
@@ -97,6 +102,13 @@ class Log:
         refuse(unexplained, "next_state", "is -1 in a row that is not terminated or truncated")
         self.propensity = None if propensity is None else self._propensity(propensity)
         self.group = None if group is None else self._group(group)
+        self.control: Tensor | None = None
+        self.control_columns: tuple[Column, ...] = ()
+        if control is not None:
+            self._set_controls(control)
+        self.position: Tensor | None = None
+        if (self.episode[1:] < self.episode[:-1]).any():
+            self.position = torch.arange(len(self), device=self.state.device)
         onward = self.next_state.masked_fill(self.terminated, NO_STATE)
         self.stage, first_step, step_values = number_stages(
             self.episode, self.step, self.state, onward
@@ -133,12 +145,16 @@ class Log:
         each = [log.state_labels for log in logs]
         states, moved_states = stacked(each) if observations else united("state", each, spellings)
         actions, moved_actions = united("action", [log.action_labels for log in logs], spellings)
+        if len({frozenset(x.name for x in log.control_columns) for log in logs}) > 1:
+            raise InputError("the logs do not have the same controls")
         parts, before = [], 0
         for log, to_state, to_action in zip(logs, moved_states, moved_actions, strict=True):
             own = {k: x for k, x in vars(log.to("cpu")).items() if isinstance(x, Tensor)}
             own |= {name: to_state[own[name]] for name in ("state", "next_state")}
             own |= {name: to_action[own[name]] for name in own.keys() & {"action", "target"}}
             del own["stage"]
+            own.pop("position", None)
+            own.pop("control", None)
             own["episode"] = before + log.episode_index.cpu()
             parts.append(own)
             before += log.episodes
@@ -146,7 +162,10 @@ class Log:
                 raise InputError(f"only some of the logs have a {min(odd)}")
         columns = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         measured = Observations.concat(observations) if observations else None
-        whole = cls(**columns, state_labels=states, action_labels=actions, observations=measured)
+        controls = [log.controls for log in logs if log.controls is not None]
+        given = columns | {"control": Observations.concat(controls) if controls else None}
+        whole = cls(**given, state_labels=states, action_labels=actions, observations=measured)
+        whole.position = _joined_positions(logs)
         whole.headers = shared_headers([log.headers for log in logs])
         whole.pretreatment = frozenset.intersection(*(log.pretreatment for log in logs))
         return whole.to(logs[0].state.device)
@@ -164,6 +183,13 @@ class Log:
         if self.observations is not None:
             states = f"{len(self.observations.columns):,} observation columns"
         return f"{states}, {len(self.action_labels):,} actions"
+
+    @property
+    def controls(self) -> Observations | None:
+        """Each row's controls, on the CPU, if there are any."""
+        if self.control is None:
+            return None
+        return Observations(self.control_columns, self.control.cpu())
 
     @property
     def episode_index(self) -> Tensor:
@@ -273,6 +299,13 @@ class Log:
         refuse(changes_within(self.episode, column), "group", "changes within its episode")
         return column
 
+    def _set_controls(self, given: Any) -> None:
+        controls = given if isinstance(given, Observations) else Observations.of(given)
+        if len(controls) != len(self):
+            raise InputError(f"control must have {len(self)} rows like state, not {len(controls)}")
+        self.control = controls.values.to(self.state.device)
+        self.control_columns = controls.columns
+
     def _column(self, name: str, column: Tensor) -> Tensor:
         if column.shape != self.state.shape:
             raise InputError(f"{name} must be [{len(self)}] like state, not {list(column.shape)}")
@@ -282,6 +315,17 @@ class Log:
         if flags is None:
             return torch.zeros_like(self.state, dtype=torch.bool)
         return self._column(name, as_flags(name, flags))
+
+
+def _joined_positions(logs: Sequence[Log]) -> Tensor | None:
+    """Each log's rows come after those of the logs before it."""
+    if all(log.position is None for log in logs):
+        return None
+    parts = [torch.zeros(1, dtype=torch.int64)]
+    for log in logs:
+        own = log.episode_index if log.position is None else log.position
+        parts.append(parts[-1].max() + 1 + own.cpu())
+    return torch.cat(parts[1:])
 
 
 def _labels(name: str, given: Any, column: Tensor, **others: Tensor) -> Labels:

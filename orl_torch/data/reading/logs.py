@@ -5,7 +5,7 @@ from typing import Any
 
 from orl_torch.checks import InputError, check_choice
 from orl_torch.data.log import Log
-from orl_torch.data.reading import measurements
+from orl_torch.data.reading import controls, measurements
 from orl_torch.data.reading.episodes import Options, id_columns
 from orl_torch.data.reading.formats import is_decoded
 from orl_torch.data.reading.formats.source import Source, Vectors, matches
@@ -28,7 +28,7 @@ ROLES = (
     "propensity",
 )
 OBSERVED = ("observation", "next_observation")
-ON_REQUEST = ("group", "target", *OBSERVED)
+ON_REQUEST = ("group", "control", "target", *OBSERVED)
 """Read only if `columns` names them: a column called group is as often a trial's arm."""
 ALIASES = {
     "state": ("observations", "states"),
@@ -63,7 +63,8 @@ def read_log(
         columns: the table's own name for any of episode, step, state, action, reward,
             next_state, terminated, truncated, propensity, group and target. A list of names makes
             one label of them. In place of a state, `observation` lists columns of measurements,
-            and `next_observation` may list their next values.
+            and `next_observation` may list their next values. `control` lists columns that are
+            adjusted for and never acted on.
         ends: "terminated" or "truncated": what an episode's last row means if nothing says.
         terminal_states: labels of the states that end an episode.
         encoding: overrules the detected text encoding.
@@ -121,6 +122,7 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
     keys, observed = set(map(header_key, source.header)), _observed(source, named)
     following = measurements.expanded(source, named.get("next_observation", ()))
     named = {role: names for role, names in named.items() if role not in OBSERVED}
+    controlled = named.pop("control", ())
     taken = [name for names in named.values() for name in names]
     names = {
         role: next((x for x in (role, *ALIASES.get(role, ())) if header_key(x) in keys), role)
@@ -140,6 +142,7 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
         raise no_column(source, "state", advice)
     roles = find_roles(source, {**names, **named}, ("state", "action", *named))
     roles |= measurements.observation_roles(source, observed, following, roles)
+    roles |= controls.control_roles(source, controlled, roles)
     if options.order == "steps" and "step" not in roles:
         raise no_column(source, "step", ": order=steps needs one, named in columns.step")
     if options.reused_ids and "episode" not in roles:
@@ -152,7 +155,7 @@ def _cast(source: Source, named: dict[str, Sequence[str]], options: Options) -> 
 
 
 def _account(table: Table) -> dict[str, str]:
-    others = (SPARE, measurements.NOW, measurements.NEXT)
+    others = (SPARE, measurements.NOW, measurements.NEXT, controls.CONTROL)
     cast = {role: table.name(role) for role in table.roles if not role.startswith(others)}
     idle = list(
         dict.fromkeys(x.header[i].strip() for x, roles in table.files for i in unused(x, roles))

@@ -65,13 +65,14 @@ def read_observations(table: Table, choice: str | None) -> tuple[Observations, T
     check_size("the observations", rows=len(starts) * len(table), columns=width)
     values, columns = torch.empty(len(starts), len(table), width, dtype=torch.float64), []
     for i in range(width):
-        column, parts = _column(table, [f"{start}{i}" for start in starts], choice)
+        column, parts = read_column(table, [f"{start}{i}" for start in starts], choice)
         values[..., i] = torch.stack(parts)
         columns.append(column)
     return Observations(tuple(columns), values[0]), values[1] if len(starts) > 1 else None
 
 
-def _column(table: Table, roles: list[str], choice: str | None) -> tuple[Column, list[Tensor]]:
+def read_column(table: Table, roles: list[str], choice: str | None) -> tuple[Column, list[Tensor]]:
+    """The one column that the `roles` share, and the values [N] of each."""
     name, declared = table.name(roles[0]), table.roles[roles[0]][0] in table.source.categorical
     if not declared and holds_numbers(table, roles[0]):
         return Column(name), [read_numbers(table, role) for role in roles]

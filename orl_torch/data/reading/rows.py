@@ -13,6 +13,7 @@ from orl_torch.data.log import Log
 from orl_torch.data.observations import Column, Observations
 from orl_torch.data.ordering import changes_within, episode_order
 from orl_torch.data.reading import measurements
+from orl_torch.data.reading.controls import read_controls
 from orl_torch.data.reading.episodes import REUSED, Options, episodes_and_steps
 from orl_torch.data.reading.names import MISSING, read_labels, unknown, used
 from orl_torch.data.reading.order import first_count
@@ -73,7 +74,9 @@ class Rows:
         truncated = ~terminated & (truncated | self.last | (next_state == NO_STATE))
         columns = self.episode, state, action, next_state, reward, self.step, terminated, truncated
         extras = self._propensities(), self._groups(), observations, self._targets(actions)
-        log = Log(*columns, states, actions, *extras)
+        log = Log(*columns, states, actions, *extras, control=self._controls())
+        if (self.order[1:] < self.order[:-1]).any():
+            log.position = self.order
         log.headers = self._headers(log)
         if observations is None and (reset := reset_rows(log)).any():
             log.next_state = log.next_state.masked_fill(reset, NO_STATE)
@@ -201,6 +204,13 @@ class Rows:
             ),
             action_type=table.label_type("action"),
         )
+
+    def _controls(self) -> Observations | None:
+        if (controls := read_controls(self.table, self.options.spellings)) is None:
+            return None
+        controls = controls.select(self.order)
+        self.account["Controls"] = ", ".join(map(_described, controls.columns, controls.values.T))
+        return controls
 
     def _groups(self) -> Tensor | None:
         """Numbered by a hash of the label, so that a group is the same in every log."""

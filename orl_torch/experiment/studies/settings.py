@@ -22,6 +22,7 @@ class Columns:
     group: Any
     observation: Any = None
     next_observation: Any = None
+    control: Any = None
 
 
 @dataclass

@@ -42,7 +42,13 @@ class TableAnalysis(Analysis):
         self.study = study
         self.blank = blank
         self.horizon = study.horizon
-        unread = "propensity", "group", "stage"  # the stage follows from the rest
+        unread = (
+            "propensity",
+            "group",
+            "control",
+            "position",
+            "stage",
+        )  # the stage follows from the rest
         fitted = [x for name, x in vars(self.log).items() if name not in unread]
         inputs = [x for x in (*fitted, *blank.buffers()) if isinstance(x, Tensor)]
         self.progress = TableProgress(folder, self.sizes, inputs)

@@ -1,0 +1,158 @@
+"""Whether the named group, or the order of the rows, drives both the actions and the outcomes."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orl_torch.offline.core.controls import Control
+from orl_torch.offline.core.episodes import Episodes
+from orl_torch.offline.core.probabilities import crossed
+from orl_torch.offline.core.significance import p_value
+from orl_torch.offline.core.task import Task
+from orl_torch.offline.nuisance.controls.conditional import Conditional
+
+GROUP, ORDER = "the named group", "the order of the rows"
+ACTION_LEVEL, OUTCOME_LEVEL = 0.005, 0.05
+"""Both tests must reject. Even a weak effect on outcomes biases a gain, and adjusting is cheap."""
+STRICT_LEVEL = 0.001
+"""For the outcomes of a file whose actions come in runs, since it may just be sorted by them."""
+SORTED = 0.25
+"""Of the rises, or the falls, between neighbouring episodes that a shuffled log would have."""
+ALIKE_ACTIONS = 0.15
+"""A control fixes the action if rows that share a level differ under this share as often."""
+COMMONEST_TESTED, COARSE_ERAS = 8, 3
+
+
+class Confounding:
+    """Tests of variables that are constant within an episode, on sums over each episode's rows."""
+
+    def __init__(self, episodes: Episodes, task: Task, conditional: Conditional) -> None:
+        self.episodes = episodes
+        self.task = task
+        self.conditional = conditional
+
+    def group(self) -> Control | None:
+        """The named group, if it is a confounder."""
+        episodes = self.episodes
+        if episodes.log.group is None or int(episodes.group.max()) + 1 == episodes.count:
+            return None
+        levels = [episodes.group]
+        if self._drives_actions(levels) and _differ(self._outcomes, levels, OUTCOME_LEVEL):
+            return Control.of_categories(GROUP, episodes.group[episodes.episode])
+        return None
+
+    def order(self) -> Control | None:
+        """The order of the episodes, in the source or else by id, if it is a confounder."""
+        for order, eras, levels in self._driving_orders:
+            in_runs = _is_sorted(self.episodes.log.action[self.episodes.first][order])
+            if _differ(self._outcomes, levels, STRICT_LEVEL if in_runs else OUTCOME_LEVEL):
+                return eras
+        return None
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the behavior policy changed along the log, as one that learns does."""
+        return bool(self._driving_orders)
+
+    @cached_property
+    def _driving_orders(self) -> list[tuple[Tensor, Control, list[Tensor]]]:
+        """Each order [E] that the actions go by, with its eras, and those fine and coarse [E]."""
+        episodes = self.episodes
+        driving = []
+        for order in self._orders():
+            rank = order.argsort()
+            eras = Control.of_numbers(ORDER, rank.double()[episodes.episode], episodes.count)
+            levels = [eras.level[episodes.first], rank * COARSE_ERAS // episodes.count]
+            if self._drives_actions(levels) and not self._follows_outcomes(order, levels):
+                driving.append((order, eras, levels))
+        return driving
+
+    def _orders(self) -> Iterator[Tensor]:
+        by_id = torch.arange(self.episodes.count)
+        if (position := self.episodes.log.position) is not None:
+            in_source = position[self.episodes.first].argsort()
+            if not in_source.equal(by_id):
+                yield in_source
+        yield by_id
+
+    def _drives_actions(self, levels: Sequence[Tensor]) -> bool:
+        """`levels` [E] are ways to cut one variable. A habit may also differ by the first state."""
+        by_state = crossed(levels[0], self.conditional.cell[self.episodes.first])
+        return _differ(self._habits, [*levels, by_state], ACTION_LEVEL)
+
+    def _follows_outcomes(self, order: Tensor, levels: Sequence[Tensor]) -> bool:
+        """Whether the log was sorted afterwards. To adjust for that order would remove the effect.
+
+        Right propensities also balance any order that was there before the decisions.
+        """
+        episodes = self.episodes
+        paid = episodes.paid
+        last = episodes.first.roll(-1)
+        keys = self._sums(paid), paid[episodes.first], paid[last], episodes.step[last]
+        if any(_is_sorted(key[order]) for key in keys):
+            return True
+        if (propensity := episodes.log.propensity) is None:
+            return False
+        weights = [self._sums(taken / propensity - 1) for taken in self._taken()]
+        return _differ([x - x.mean() for x in weights], levels, STRICT_LEVEL)
+
+    def _taken(self) -> Iterator[Tensor]:
+        for action in self.episodes.commonest(COMMONEST_TESTED):
+            yield (self.episodes.log.action == action).double()
+
+    @cached_property
+    def _habits(self) -> list[Tensor]:
+        """How much more often each episode took each action than its states explain."""
+        taken = list(self._taken())
+        taken = taken[:1] if len(taken) == 2 else taken
+        return [self._unexplained(x, self.conditional.given_state(x)) for x in taken]
+
+    @cached_property
+    def _outcomes(self) -> list[Tensor]:
+        """The same for the rewards and for the next states' values, given the actions too."""
+        episodes = self.episodes
+        paid = self.task.paid(episodes.log, episodes.step)
+        outcomes = [paid] if self.task.rewards is None else []
+        if episodes.follows.any():
+            to_go = self._sums(paid)[episodes.episode] - episodes.running(paid)
+            value = self.conditional.given_state(to_go)
+            unseen = (value - self.conditional.given_state(paid)) * ~episodes.log.terminated
+            outcomes.append(torch.where(episodes.follows.roll(-1), value.roll(-1), unseen))
+        return [self._unexplained(x, self.conditional.given_action(x)) for x in outcomes]
+
+    def _unexplained(self, values: Tensor, fitted: Tensor) -> Tensor:
+        sums = self._sums(values - fitted)
+        return sums * (sums.abs() > 1e-9 * values.abs().max())  # not rounding
+
+    def _sums(self, values: Tensor) -> Tensor:
+        return self.episodes.episode.bincount(values)
+
+
+def fixes_actions(control: Control, episodes: Episodes) -> bool:
+    """Whether episodes that share a level of the `control` all but always act alike at a step."""
+
+    def differing(cell: Tensor) -> float:
+        sizes = cell.bincount().double()
+        alike = crossed(cell, episodes.log.action).bincount().double()
+        return float(1 - (alike @ (alike - 1)) / (sizes @ (sizes - 1)))
+
+    within = differing(crossed(control.level, episodes.step))
+    return within < ALIKE_ACTIONS * differing(episodes.step)
+
+
+def _differ(residuals: Sequence[Tensor], levels: Sequence[Tensor], level: float) -> bool:
+    """Whether any of the `residuals` [E] has a mean that differs between any of the `levels`."""
+    tests = len(residuals) * len(levels)
+    return any(
+        p_value(x, cell, torch.ones_like(x)) < level / tests for x in residuals for cell in levels
+    )
+
+
+def _is_sorted(values: Tensor) -> bool:
+    """Whether `values` [E] seldom rise, or seldom fall, from one to the next."""
+    shares = values.unique(return_counts=True)[1] / len(values)
+    expected = len(values) * (1 - float(shares @ shares)) / 2
+    changes = values.diff()
+    return min(int((changes > 0).sum()), int((changes < 0).sum())) < SORTED * expected
