@@ -158,3 +158,35 @@ def when(column, threshold, actions):
 
 
 WORLDS = {x.__name__: x for x in (offer, shop, dose, steer, wide, drift, barred, fatigue, placebo)}
+
+
+def wander(keep, push, horizon, episodes):
+    """Action b pushes a slow column up, where it pays more until it pays less. The rule is b."""
+
+    def step(rng, x, a, h):
+        y = keep * x + rng.normal(0, (1 - keep**2) ** 0.5, x.shape)
+        y[:, 0] += push * (a - 0.5)
+        mean = np.tanh(x[:, 0]) - 0.3 * (x[:, 0] - 1).clip(0) ** 2 + 0.15 * a
+        return y, rng.normal(mean), never(x)
+
+    def logger(x):
+        return softmax(0.0, 0.3 * np.tanh(x[:, 0]))
+
+    world = Simulator(names(2), ("a", "b"), horizon, normal(2), step, logger)
+    return world, episodes, lambda rows, step: "b"
+
+
+def balance():
+    """A random logger soon falls off. The rule never does, and so outlasts every episode."""
+
+    def start(rng, n):
+        return rng.normal(0, 0.1, (n, 2))
+
+    def step(rng, x, a, h):
+        y = x + np.outer(2 * a - 1, [0.3, 0]) + rng.normal(0, 0.05, x.shape)
+        return y, np.ones(len(x)), np.abs(y[:, 0]) > 0.8
+
+    def logger(x):
+        return softmax(0.0, 0 * x[:, 0])
+
+    return Simulator(names(2), ("a", "b"), 40, start, step, logger), 200, when("x0", 0, "ba")

@@ -15,7 +15,7 @@ from orl_torch.offline.core.results import Estimate
 from orl_torch.offline.core.task import has_tasks
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted
 from orl_torch.offline.given import Valued, valued
-from orl_torch.offline.inference.intervals import withheld
+from orl_torch.offline.inference.intervals import with_interval, withheld
 from orl_torch.offline.inference.simultaneous import simultaneous_risk
 from orl_torch.offline.nuisance.choice import represented
 from orl_torch.offline.nuisance.representation import Given, Representation, Request
@@ -127,15 +127,17 @@ def _difference(
     fit: Representation, one: Valued, other: Valued, a: Estimate, b: Estimate, risk: float
 ) -> Estimate:
     """Paired, and within what the two values' own intervals leave."""
-    lower, upper = least, most = a.lower - b.upper, a.upper - b.lower
+    least = a.lower - b.upper
+    most = a.upper - b.lower
+    difference = min(a, b, key=lambda estimate: estimate.effective_size)
+    lower, upper = least, most
     if "none" not in (a.kind, b.kind):
-        inflation = max(one.inflation, other.inflation)
-        ends = one.scored.minus(other.scored).interval(1 - risk, inflation)
-        lower, upper = (min(max(end, least), most) for end in ends)
-    value, size = a.value - b.value, min(a.effective_size, b.effective_size)
-    weaker = a if a.effective_size == size else b
-    ends = min(lower, value), max(upper, value)
-    difference = replace(weaker, value=value, lower=ends[0], upper=ends[1], support=None)
+        difference = with_interval(difference, one.scored.minus(other.scored).interval(1 - risk))
+        lower, upper = (min(max(end, least), most) for end in (difference.lower, difference.upper))
+    value = a.value - b.value
+    difference = replace(
+        difference, value=value, lower=min(lower, value), upper=max(upper, value), support=None
+    )
     return withheld(fit, difference, a, b)
 
 

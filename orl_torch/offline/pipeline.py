@@ -8,11 +8,13 @@ from typing import Any
 from orl_torch.offline import given, selection
 from orl_torch.offline.core.results import Estimate, Learned
 from orl_torch.offline.estimators import ESTIMATORS, Auto, CrossFitted, Estimator, custom
-from orl_torch.offline.estimators.base import summarised
+from orl_torch.offline.estimators.base import reported_scores, summarised
 from orl_torch.offline.explain.distilling import short_rules
 from orl_torch.offline.explain.importance import importance
+from orl_torch.offline.inference import wording
 from orl_torch.offline.inference.finite_sample import proved
-from orl_torch.offline.inference.intervals import Inflation, gain_over, withheld
+from orl_torch.offline.inference.intervals import gain_over, withheld
+from orl_torch.offline.inference.winners_curse import learned_gain
 from orl_torch.offline.learners import Planner
 from orl_torch.offline.nuisance.representation import Representation
 from orl_torch.offline.selection import Choice
@@ -25,16 +27,19 @@ def learned_policy(
 ) -> Learned:
     """What `learn` gives for one task."""
     choice = selection.selected(fit, learner)
-    scored = choice.with_refit()
+    scored = choice.reported()
     logged = given.as_logged(fit)
-    new = summarised(choice.held_out, scored, Inflation.of(scored).learned, 0.025 / choice.tried)
+    new = summarised(choice.held_out, scored, 0.025 * choice.risk_share)
     old = logged.at(0.025)
-    gain = gain_over(fit, new, old, scored.minus(logged.scored), 0.05 / choice.tried)
+    gain = gain_over(
+        fit, new, old, learned_gain(fit, scored, logged.scored), 0.05 * choice.risk_share
+    )
     if interval == "finite_sample":
         new, old = proved(fit, (new, choice.candidate.policy), (old, fit.counted_behavior()))
         gain = _proved_gain(fit, new, old)
     policy = fit.exported(choice.candidate.policy)
     learned = Learned(policy, new, old, gain, choice.name, predictor=fit.predictor(policy))
+    learned = replace(learned, remarks=_remarks(fit, learned))
     if details:
         learned = _detailed(fit, learned, choice)
     if type(estimator) is Auto:
@@ -52,9 +57,23 @@ def given_value(fit: Representation, policy: Any, estimator: Estimator, interval
     if interval == "asymptotic":
         return next(given.valued(fit, [target], estimator)).at(0.025)
     # The proof holds for all policies at once, so also for the log's own.
-    target = target._replace(is_in_sample=target.is_in_sample and fit.diagnosis.per_step)
+    is_proved = not (fit.diagnosis.per_step or fit.episodes.controls)
+    target = target._replace(is_in_sample=target.is_in_sample and not is_proved)
     estimate = next(given.valued(fit, [target], estimator)).at(0.025)
     return proved(fit, (estimate, target.candidate.policy))[0]
+
+
+def _remarks(fit: Representation, learned: Learned) -> str:
+    remarks = []
+    if learned.rival:
+        remarks.append(
+            f"The plan did worse on held-out episodes, so the policy is {learned.rival}."
+        )
+    if not learned.better and not fit.episodes.too_few:
+        if learned.improvement.value < 0 and not learned.improvement.question:
+            remarks.append("Keep the logging policy.")
+        remarks.append(wording.determinism(fit))
+    return " ".join(filter(None, remarks))
 
 
 def _proved_gain(fit: Representation, new: Estimate, old: Estimate) -> Estimate:
@@ -71,8 +90,7 @@ def _proved_gain(fit: Representation, new: Estimate, old: Estimate) -> Estimate:
 def _judged(fit: Representation, choice: Choice, estimator: Estimator, interval: str) -> Estimate:
     if not isinstance(estimator, CrossFitted):
         return custom.of_learned(estimator, fit, choice.candidate)
-    scored = estimator.score(choice.held_out)
-    estimate = summarised(choice.held_out, scored, Inflation.of(scored).learned)
+    estimate = summarised(choice.held_out, choice.reported(estimator))
     if interval == "finite_sample":
         return proved(fit, (estimate, choice.candidate.policy))[0]
     return estimate
@@ -90,14 +108,13 @@ def _detailed(fit: Representation, learned: Learned, choice: Choice) -> Learned:
     each = fit.held_out(chain([adopted] if adopted else [], map(fit.clone, actions)))
     if rules and adopted:
         held_out = next(each)
-        scored = Choice(adopted, held_out, Auto().score(held_out)).with_refit()
-        value = summarised(held_out, scored, Inflation.of(scored).learned)
+        scored = Choice(adopted, held_out, Auto().score(held_out)).reported()
+        value = summarised(held_out, scored)
         learned = replace(learned, rule=fit.recorded(rules.policy), rule_estimate=value)
     constants = {}
     for action, held_out in zip(actions, each, strict=True):
-        scored = Auto().score(held_out)
         label = str(fit.episodes.log.action_labels[action])
-        constants[label] = summarised(held_out, scored, Inflation.of(scored).given)
+        constants[label] = summarised(held_out, reported_scores(Auto(), held_out))
     return replace(
         learned,
         estimators=estimators,

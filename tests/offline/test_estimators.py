@@ -66,7 +66,7 @@ def test_copies_of_an_episode_in_one_group_count_once(name):
     episode = copies.episode + 1000 * torch.arange(9).repeat_interleave(len(log))
     copies = changed(copies, episode=episode, group=copies.episode, propensity=copies.propensity)
     policy = torch.full((4, 3), 1 / 3)
-    one, many = (orl.estimate(x, policy, 2, estimator=name) for x in (log, copies))
+    one, many = (orl.estimate(x, policy, 2, per_step=True, estimator=name) for x in (log, copies))
     assert many.upper - many.lower == pytest.approx(one.upper - one.lower, rel=0.3)
 
 
@@ -95,7 +95,7 @@ def test_importance_sampling_is_its_definition(seed):
     # The influences that give the interval are the jackknife's, to first order.
     left_out = ((weights * rewards).sum(0) - weights * rewards) / (weights.sum(0) - weights)
     error = left_out.sum(1).std() * 299**0.5
-    assert weighted.upper - weighted.value == pytest.approx(1.97 * 1.2**0.5 * error, rel=0.15)
+    assert weighted.upper - weighted.value == pytest.approx(1.97 * error, rel=0.15)
 
 
 def test_the_direct_method_is_the_counted_models_value():

@@ -62,7 +62,7 @@ def test_a_one_step_estimate_is_the_mean_of_the_arm():
     found, arm = orl.estimate(bandit([0, 1] * 2000, rewards), [[0, 1]], 1), rewards[1::2]
     assert found.value == pytest.approx(arm.mean(), abs=2e-3)
     assert found.upper - found.lower == pytest.approx(
-        2 * 1.96 * arm.std() * (1.2 / 2000) ** 0.5, rel=0.06
+        2 * 1.96 * arm.std() * (1 / 2000) ** 0.5, rel=0.01
     )
 
 

@@ -110,6 +110,7 @@ class Finding:
             ]
         if self.target:
             lines += f"Given policy: {self.target}.", str(self.target.support), self.target.grounds
+            lines += filter(None, [self.target.margins])
         if self.compared:
             lines += "Given policies, ranked:", indent(str(self.compared), "  ")
         return "\n".join([*lines, *self.remarks, *radius_lines(self.radii)])

@@ -79,7 +79,14 @@ def write_learned_rewards(folder: Path, model: TransitionModel) -> tuple[str, ..
 
 def in_model(model: TransitionModel, whole: Log, refit: Refit) -> Refit:
     """The method that plans in the run's own model, which has been fitted to `whole`."""
-    return lambda log: model if log.terminated.equal(whole.terminated) else refit(log)
+
+    def is_whole(log: Log) -> bool:
+        """A time limit changes the endings, and a control the rewards."""
+        if log.reward is None or whole.reward is None:
+            return log.terminated.equal(whole.terminated)
+        return log.terminated.equal(whole.terminated) and log.reward.equal(whole.reward)
+
+    return lambda log: model if is_whole(log) else refit(log)
 
 
 def unpaid_rewards(path: str, rewards: Tensor, terminal: Tensor, states: Labels) -> tuple[str, ...]:

@@ -25,6 +25,12 @@ class Diagnosis(NamedTuple):
         left_out: those are left out, as the logged step matters and not the time since entry.
         questions: what the user must settle before any gain is claimed.
         unused: columns of text that no policy can go by.
+        controls: the columns that were named as controls.
+        confounders: the group or the order of the rows, if it became a control by itself.
+        alone: each control's name, and the share of episodes that have a level of it to themselves,
+            where that is many.
+        adaptive: the behavior policy changed along the log.
+        by_whole_groups: the actions go by the group alone, so that it cannot be adjusted for.
     """
 
     steps_differ: bool = False
@@ -35,6 +41,11 @@ class Diagnosis(NamedTuple):
     left_out: bool = False
     questions: tuple[Question, ...] = ()
     unused: tuple[str, ...] = ()
+    controls: tuple[str, ...] = ()
+    confounders: tuple[str, ...] = ()
+    alone: tuple[tuple[str, float], ...] = ()
+    adaptive: bool = False
+    by_whole_groups: bool = False
 
     @property
     def per_step(self) -> bool:

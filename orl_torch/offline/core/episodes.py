@@ -1,6 +1,8 @@
 """A log in order, with what every learner and estimator derives from its rows."""
 
+import copy
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch import Tensor
 from orl_torch.data import NO_STATE, Log
 from orl_torch.data.counts import outcome_weights
 from orl_torch.data.ordering import episode_order
+from orl_torch.offline.core.controls import Control
 from orl_torch.offline.core.probabilities import fitted_probability
 
 LARGEST = 1e100
@@ -26,6 +29,8 @@ class Episodes:
         moved: it shows a next state from which the episode could go on.
         visits: the rows of each pair [S, A].
         seed: splits the groups into folds.
+        controls: what the behavior policy may have gone by, besides the states.
+        unadjusted: the log with its rewards as they were logged.
     """
 
     def __init__(
@@ -34,6 +39,8 @@ class Episodes:
         self.seed = seed
         log = log.to("cpu")
         self.log = log = log if source else log.select(episode_order(log.episode, log.step))
+        self.unadjusted = log
+        self.controls: tuple[Control, ...] = ()
         self.episode, self._source = log.episode_index, source
         self.first = self.episode != torch.nn.functional.pad(self.episode[:-1], (1, 0), value=-1)
         self.count, self.visits = int(self.first.sum()), log.pair_counts().double()
@@ -44,6 +51,23 @@ class Episodes:
         joined = (self.moved & (log.next_state == log.state.roll(-1))).roll(1)
         self.follows = joined & ~self.first & (self.step == self.step.roll(1) + 1)
         self._training_sets: dict[int, Episodes] = {}
+
+    def adjusted(self, controls: tuple[Control, ...], reward: Tensor | None) -> Self:
+        """The same episodes with these `controls`, and the `reward` that is left without them."""
+        other = copy.copy(self)
+        other.log = copy.copy(self.log)
+        other.log.reward = reward
+        other.controls = controls
+        other._training_sets = {}
+        for stale in ("propensity", "censoring_weight", "continuation_weight"):
+            vars(other).pop(stale, None)
+        return other
+
+    @property
+    def is_confounded(self) -> bool:
+        """Whether the propensities may know more than the states, so that fits must heed them."""
+        source = self._source[0] if self._source else self
+        return self.log.propensity is not None or bool(source.controls)
 
     @cached_property
     def group(self) -> Tensor:
@@ -91,9 +115,9 @@ class Episodes:
         common = (log.action == self.visits.sum(0).argmax()).double()
         numbers = reward.roll(1) * ~self.first, self.running(reward), self.running(common)
         recent = log.state, self.previous(log.action), self.previous(log.state)
-        return fitted_probability(
-            log.action, [*recent, self.step, log.state[self.first][self.episode], *numbers]
-        )
+        earliest = log.state[self.first][self.episode]
+        levels = (control.level for control in self.controls)
+        return fitted_probability(log.action, [*recent, self.step, earliest, *numbers, *levels])
 
     @cached_property
     def censoring_weight(self) -> Tensor:
@@ -182,5 +206,6 @@ class Episodes:
             log, reward = self.log, self.paid
             first, *more = self._seen(next_too) or [self.step]
             contexts = first, log.action, self.step, reward, self.running(reward) + reward, *more
+            contexts += tuple(control.level for control in self.controls)
             weight[rows] /= fitted_probability(kept[rows].long(), [x[rows] for x in contexts])
         return weight

@@ -6,11 +6,14 @@ from functools import lru_cache, reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 STRENGTHS = 2 ** torch.arange(-4, 13, dtype=torch.float64)
 MIN_GAIN = 3.0
 """The log-likelihood, in nats, that a context must add; twice that if it was searched for."""
 ROWS_SCORED, MAX_LINKS, BINS = 2**16, 10, 32
+TILT_STRENGTHS = (0.5, 2.0, 8.0, 32.0)
+TILT_ITERATIONS = 5
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -65,6 +68,11 @@ def crossed(first: Tensor, second: Tensor) -> Tensor:
     """One index [N] for each pair of indices, below 4 N."""
     keys = first * (int(second.max()) + 1) + second
     return keys if keys.max() < 4 * len(keys) else keys.unique(return_inverse=True)[1]
+
+
+def cell_means(values: Tensor, cell: Tensor) -> Tensor:
+    """The mean [N] of the `values` in each row's `cell`."""
+    return (cell.bincount(values) / cell.bincount())[cell]
 
 
 def _best_link(
@@ -123,3 +131,32 @@ def _spread(rows: int) -> Tensor:
 
 def _sizes(cell: Tensor) -> Tensor:
     return cell.bincount().double()[cell]
+
+
+def tilted(probabilities: Tensor, choice: Tensor, level: Tensor) -> Tensor:
+    """The `probabilities` [N, A] of each choice, with odds of its own for each `level` [N].
+
+    p(a) is proportional to p0(a) * theta(level, a), under a gamma prior on theta. It is fitted by
+    minorisation (Caron and Doucet, 2012), and each row then gets the fit to the other rows. The
+    prior's strength is the one with the best such likelihood.
+    """
+    taken = one_hot(choice, probabilities.shape[1]).double()
+
+    def sums(values: Tensor) -> Tensor:
+        totals = values.new_zeros(int(level.max()) + 1, values.shape[1])
+        return totals.index_add_(0, level, values)[level]
+
+    def likelihood(fitted: Tensor) -> float:
+        return float(fitted.gather(1, choice.unsqueeze(-1)).log().sum())
+
+    counts = sums(taken)
+    best = probabilities
+    for strength in TILT_STRENGTHS:
+        odds = torch.ones_like(probabilities)
+        for _ in range(TILT_ITERATIONS):
+            exposure = probabilities / (probabilities * odds).sum(-1, keepdim=True)
+            exposures = sums(exposure)
+            odds = (counts + strength) / (exposures + strength)
+        fitted = probabilities * (counts - taken + strength) / (exposures - exposure + strength)
+        best = max(best, fitted / fitted.sum(-1, keepdim=True), key=likelihood)
+    return best

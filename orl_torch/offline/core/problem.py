@@ -1,6 +1,7 @@
 """A log made ready for one task, and the one routine that cross-fits on it."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -24,6 +25,7 @@ class Problem:
         asked: the task as it was asked.
         task: the same, stopped at any time limit.
         range: the least and the most [2, H+1] that can be earned from each step on.
+        offset: what the controls add to each episode's return [E], for every policy alike.
         is_scored: whether policies will be valued, so that each fold needs one of its own.
     """
 
@@ -32,6 +34,7 @@ class Problem:
     task: Task
     diagnosis: Diagnosis
     range: Tensor
+    offset: Tensor | float = 0.0
     is_scored: bool
 
     @property
@@ -47,6 +50,19 @@ class Problem:
         episodes = self.episodes
         goes_on = (episodes.step < self.task.horizon - 1) & ~episodes.log.terminated
         return goes_on & ~episodes.follows.roll(-1)
+
+    @cached_property
+    def dropout(self) -> Tensor:
+        """The share [A] of each action's rows that are cut short before the log's last step.
+
+        It is NaN for an action with no row that could have been.
+        """
+        episodes = self.episodes
+        last = min(self.task.horizon, len(episodes.by_step)) - 1
+        exposed = (episodes.step < last) & ~episodes.log.terminated
+        action = episodes.log.action[exposed]
+        cut = action.bincount(self.cut_short[exposed].double(), episodes.actions)
+        return cut / action.bincount(None, episodes.actions)
 
     def cross_fit(self, fit: Callable[[int | None], Any]) -> Candidate:
         """What `fit` makes of the episodes outside each fold, and then of all of them."""

@@ -16,6 +16,34 @@ CHANCE_BANDS = (0.0, 0.05, 0.1, 0.25, 0.5, 1.0)
 """The upper ends of the bands of an `Overlap`."""
 
 
+CAUSES = {
+    "cross_fitting": "the noise of the fits, which the folds share",
+    "rare_outcomes": "outcomes too rare to have shown",
+    "unsupported": "decisions that the log does not support",
+    "new_states": "states that the log lacks",
+    "refit": "the refit to all the episodes",
+    "smoothing": "the smoothing of values and weights",
+    "history": "the effects of older actions",
+    "selection_bias": "selection bias",
+    "open_question": "the open question",
+    "finite_sample": "the finite-sample bounds",
+}
+"""The names of an `Estimate`'s widenings, and what each allows for."""
+
+
+class Widening(NamedTuple):
+    """How much is added to an interval at its lower end and at its upper end."""
+
+    below: float = 0.0
+    above: float = 0.0
+
+    def __str__(self) -> str:
+        if self.below == self.above:
+            return f"{self.below:.2g} each way"
+        ends = {"below": self.below, "above": self.above}
+        return " and ".join(f"{size:.2g} {end}" for end, size in ends.items() if size)
+
+
 class Support(NamedTuple):
     """How well the log covers a policy's path.
 
@@ -106,6 +134,9 @@ class Estimate:
         effective_size: how many of the policy's own episodes the weighted log is worth.
         one_sided: each end is a 95% bound by itself, so the two together hold at 90%.
         question: what must be settled before the interval can say more, if anything.
+        standard_error: from the spread of the independent episodes or groups, before any widening.
+        widenings: by cause, what the interval adds `below` and `above` to a t quantile of standard
+            errors. The ends are then cut to what the rewards allow.
     """
 
     value: float
@@ -119,15 +150,37 @@ class Estimate:
     effective_size: float = field(default=math.nan, compare=False)
     one_sided: bool = field(default=False, repr=False)
     question: str = field(default="", repr=False)
+    standard_error: float = field(default=math.nan, compare=False)
+    widenings: dict[str, Widening] = field(default_factory=dict, compare=False)
 
     @property
     def bounded(self) -> bool:
         """Whether both ends are finite."""
         return math.isfinite(self.upper - self.lower)
 
-    def spanning(self, lower: float, upper: float) -> "Estimate":
-        """With an interval that also holds this one."""
-        return replace(self, lower=min(self.lower, lower), upper=max(self.upper, upper))
+    def spanning(self, lower: float, upper: float, cause: str = "open_question") -> "Estimate":
+        """With an interval that also holds this one, for the named `cause`."""
+        if not (lower < self.lower or upper > self.upper):
+            return self
+        below, above = self.widenings.get(cause, Widening())
+        widening = Widening(
+            below + max(0.0, self.lower - lower), above + max(0.0, upper - self.upper)
+        )
+        return replace(
+            self,
+            lower=min(self.lower, lower),
+            upper=max(self.upper, upper),
+            widenings=self.widenings | {cause: widening},
+        )
+
+    @property
+    def margins(self) -> str:
+        """The standard error and each widening in a sentence; empty if there is no interval."""
+        if self.kind != "asymptotic" or self.question or math.isnan(self.standard_error):
+            return ""
+        added = "; ".join(f"{x} for {CAUSES.get(name, name)}" for name, x in self.widenings.items())
+        error = f"Its standard error is {self.standard_error:.2g}"
+        return f"{error}, and its interval adds {added}." if added else f"{error}."
 
     @property
     def grounds(self) -> str:
@@ -160,7 +213,8 @@ class Learned:
         policy: probabilities [H, S, A]; for a log of observations, a `Policy`.
         predictor: the same as a `Policy`, in either case.
         improvement: each of its ends is a one-sided 95% bound.
-        rival: what was handed over because it beat the plan on held-out episodes, if anything.
+        rival: what was handed over because the plan lost on held-out episodes, if anything.
+        remarks: why that was, and what else keeps this log from giving a better policy.
         estimators, constants: with `details`, the policy's value by each estimator, and the value
             of each action if it is taken wherever it is on offer.
         rule, rule_estimate: with `details`, a short `Rule` that acts much like the policy, and its
@@ -179,6 +233,7 @@ class Learned:
     rule: Rule | None = field(default=None, repr=False)
     rule_estimate: Estimate | None = field(default=None, repr=False)
     importance: dict[str, float] = field(default_factory=dict, repr=False)
+    remarks: str = field(default="", kw_only=True, repr=False)
     predictor: Policy = field(kw_only=True, repr=False, compare=False)
 
     def predict(self, rows: Any, step: Any, seed: int | None = None) -> Any:
@@ -220,13 +275,13 @@ class Learned:
     @property
     def verdict(self) -> str:
         """The headline, what was found, and what the intervals still rest on."""
-        swap = f"The plan lost on held-out episodes, so the policy is {self.rival}. "
-        return f"{self.headline} {swap * bool(self.rival)}{self.estimate.grounds}"
+        return " ".join(filter(None, [self.headline, self.remarks, self.estimate.grounds]))
 
     def __str__(self) -> str:
         named = {"Learned policy": self.estimate, "Logging policy": self.baseline}
-        values = (
+        new, old = (
             f"{name}: {x.value:.4g}, with no interval yet." if x.question else f"{name}: {x}."
             for name, x in named.items()
         )
-        return "\n".join([self.verdict, *values, str(self.estimate.support or "")]).rstrip()
+        lines = self.verdict, new, old, str(self.estimate.support or ""), self.estimate.margins
+        return "\n".join(filter(None, lines))

@@ -7,15 +7,13 @@ from typing import Any, Protocol, runtime_checkable
 
 from orl_torch.data import Log
 from orl_torch.modes import ordinary_mode
+from orl_torch.offline.core import constants
 from orl_torch.offline.core.results import Estimate
-from orl_torch.offline.inference.intervals import Inflation, bounded
+from orl_torch.offline.inference.intervals import bounded
 from orl_torch.offline.inference.scores import Scored
 from orl_torch.offline.nuisance.choice import represented
 from orl_torch.offline.nuisance.held_out import HeldOut
 from orl_torch.offline.nuisance.representation import Request
-
-FEWEST = 5.0
-"""Below this effective sample size, the spread of a baseline's scores says nothing."""
 
 
 @runtime_checkable
@@ -61,24 +59,37 @@ class CrossFitted(ABC):
         )
         with represented(log, request) as (fit,):
             (held_out,) = fit.held_out([fit.given(policy).candidate])
-            scored = self.score(held_out)
-            return summarised(held_out, scored, Inflation.of(scored).given)
+            return summarised(held_out, reported_scores(self, held_out))
+
+
+def reported_scores(
+    estimator: CrossFitted, held_out: HeldOut, scored: Scored | None = None
+) -> Scored:
+    """The estimator's scores, which may be `scored` already, as an interval needs them.
+
+    Their instability is measured, and the controls' effects are added back.
+    """
+    scored = scored or estimator.score(held_out)
+    if not held_out.fit.episodes.too_few:
+        swapped = (scored.rescore or estimator.score)(held_out.swapped)
+        scored = scored._replace(instability=swapped.scores - scored.scores)
+    return scored._replace(scores=scored.scores + held_out.fit.offset)
 
 
 def unless_dead(scored: Scored) -> Scored:
     """Without bounds if the weights rest on a handful of episodes."""
-    return scored if scored.effective_size >= FEWEST else scored.widened(math.inf, math.inf)
+    if scored.effective_size >= constants.FEWEST_EPISODES:
+        return scored
+    return scored.widened("unsupported", math.inf, math.inf)
 
 
-def summarised(
-    held_out: HeldOut, scored: Scored, inflation: float, risk: float = 0.025
-) -> Estimate:
+def summarised(held_out: HeldOut, scored: Scored, risk: float = 0.025) -> Estimate:
     """As `bounded`, with the log's support for the policy, and a word on that where it is poor."""
     fit = held_out.fit
     if held_out.is_smoothed:
         # An estimate past what the logged rewards allow is noise. The interval keeps its width.
         excess = scored.value - float(scored.scores.mean().clamp(*fit.range[:, 0]))
         scored = scored._replace(scores=scored.scores - excess)
-    estimate = bounded(fit, scored, inflation, risk)
+    estimate = bounded(fit, scored, risk)
     diagnosis = f"{estimate.diagnosis} {held_out.support.fault}".strip()
     return replace(estimate, support=held_out.support, diagnosis=diagnosis)

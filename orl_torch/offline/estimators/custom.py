@@ -31,7 +31,7 @@ def of_learned(estimator: Estimator, fit: Problem, learned: Candidate) -> Estima
     """
     episodes = fit.episodes
     each = [
-        of_given(estimator, episodes.log.select(episodes.held_out(fold)), policy, fit.task)
+        of_given(estimator, episodes.unadjusted.select(episodes.held_out(fold)), policy, fit.task)
         for fold, policy in enumerate(learned.by_fold)
     ]
     value, lower, upper = (

@@ -18,5 +18,5 @@ class Direct(CrossFitted):
         correction = marginal.value - value
         direct = marginal._replace(scores=marginal.scores - correction, estimator=name)
         if held_out.is_smoothed:  # so the interval also spans what the weights would correct
-            return direct.widened(max(0.0, -correction), max(0.0, correction))
+            return direct.reaching("smoothing", correction)
         return direct

@@ -26,7 +26,9 @@ class ImportanceSampling(CrossFitted):
         bias_bound = float(held_out.unsupported_mass @ (most.clamp(min=0) - least.clamp(max=0)))
         scored = Scored(self._scores(held_out, raw), fit.episodes.group, self.name, size)
         return unless_dead(
-            scored.widened(*(max(bias_bound, x) for x in held_out.bias_bounds(scored.value)))
+            scored.widened(
+                "unsupported", *(max(bias_bound, x) for x in held_out.bias_bounds(scored.value))
+            )
         )
 
     def _scores(self, held_out: HeldOut, raw: Tensor) -> Tensor:

@@ -16,4 +16,4 @@ class MarginalDoublyRobust(CrossFitted):
     def score(self, held_out: HeldOut) -> Scored:
         if (pooled := held_out.pooled_scores()) is None:
             return doubly_robust(held_out, normalised(held_out, held_out.marginals), "marginal_dr")
-        return pooled.widened(*held_out.bias_bounds(pooled.value))
+        return pooled.widened("unsupported", *held_out.bias_bounds(pooled.value))

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orl_torch.offline.core import constants
 from orl_torch.offline.core.episodes import LARGEST, Episodes
-from orl_torch.offline.inference.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.core.results import Widening
+from orl_torch.offline.inference.scores import Scored
 from orl_torch.offline.nuisance.held_out import HeldOut
 
 
@@ -72,9 +74,20 @@ def doubly_robust(
     )
     low, high = fit.task.reward_range or (0.0, 0.0)
     outcome_range = max(float(residual.abs().max()), high - low)
-    floor = RARE_OUTCOME * outcome_range / weights.effective_size
-    bias_bound = float(weights.lost @ (outcome_range + held_out.q_range))
-    scored = Scored(
-        scores, episodes.group, name, weights.effective_size, floor, bias_bound, bias_bound
-    )
-    return scored.widened(*held_out.bias_bounds(scored.value))
+    floor = constants.RARE_OUTCOME * outcome_range / weights.effective_size
+    scored = Scored(scores, episodes.group, name, weights.effective_size, floor)
+    if fit.task.horizon == 1:
+        heaviest = episodes.count * float(weights.rows.max())
+        tails = (heaviest * _tail_size(sign * residual) for sign in (-1, 1))
+        scored = scored._replace(unseen=Widening(*tails))
+    lost = float(weights.lost @ (outcome_range + held_out.q_range))
+    scored = scored.widened("unsupported", lost, lost)
+    return scored.widened("unsupported", *held_out.bias_bounds(scored.value))
+
+
+def _tail_size(residual: Tensor) -> float:
+    """The size of the positive residuals that carry their variance: that of a rare reward, say."""
+    if not (top := float(residual.max())) > 0:
+        return 0.0
+    tail = residual.clamp(min=0) / top
+    return top * float(tail.pow(3).sum() / tail.square().sum())

@@ -26,7 +26,7 @@ def proved(fit: Problem, *found: tuple[Estimate, Tensor]) -> list[Estimate]:
 
     Where the log rejects the proof's model, the interval also spans the asymptotic one.
     """
-    log = fit.episodes.log
+    log = fit.episodes.unadjusted
     if log.group is not None and int(fit.episodes.group.max()) + 1 < fit.episodes.count:
         raise InputError(
             "the finite-sample interval is proved for independent episodes, and a group has "
@@ -42,14 +42,14 @@ def proved(fit: Problem, *found: tuple[Estimate, Tensor]) -> list[Estimate]:
         lowers, uppers = zip(*(model.bounds(policy) for model in models), strict=True)
         lower, upper = min(lowers), max(uppers)
         if estimate.question:
-            estimate = estimate.spanning(lower, upper)
-        elif fit.diagnosis.per_step:
+            estimate = estimate.spanning(lower, upper, "finite_sample")
+        elif fit.diagnosis.per_step or fit.episodes.controls:
             estimate = replace(estimate, assumes=f"{estimate.assumes} {wording.UNPROVED}")
-            estimate = estimate.spanning(lower, upper)
+            estimate = estimate.spanning(lower, upper, "finite_sample")
         elif estimate.kind != "none":
             value, kind = min(max(estimate.value, lower), upper), "finite_sample"
             estimate = replace(estimate, value=value, lower=lower, upper=upper, kind=kind)
-            estimate = replace(estimate, estimator=kind, assumes=wording.PROVED)
+            estimate = replace(estimate, estimator=kind, assumes=wording.PROVED, widenings={})
         results.append(estimate)
     return results
 

@@ -67,6 +67,9 @@ class Approximate(Planner):
         states = described_states(log) if given is None else Observations.of(given)
         log.observations, log.reward = states, table.paid
         log.step = log.stage = table.episodes.step
+        if table.episodes.is_confounded:
+            log.propensity = table.episodes.propensity
+        log.control, log.control_columns = None, ()  # the table's rewards are adjusted already
         with threads_for(len(log)):
             request = Request(task.horizon, discount=task.discount, is_scored=False)
             fit = Features(log, request, refuse_unused=False)

@@ -39,6 +39,11 @@ class HeldOut(ABC):
 
     @property
     @abstractmethod
+    def swapped(self) -> "HeldOut":
+        """The same with each fold's rows under the next fold's fits, to measure their noise."""
+
+    @property
+    @abstractmethod
     def marginals(self) -> Tensor:
         """The ratio times d_policy(s) / d_behavior(s) at its step [N], up to a factor a step."""
 

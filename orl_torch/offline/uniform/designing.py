@@ -14,7 +14,7 @@ from orl_torch.offline import selection
 from orl_torch.offline.core.episodes import MIN_EPISODES
 from orl_torch.offline.core.problem import Candidate
 from orl_torch.offline.core.task import Task, check_lone_axis, checked_tasks, widened
-from orl_torch.offline.inference.intervals import Inflation, bounded
+from orl_torch.offline.inference.intervals import bounded
 from orl_torch.offline.learners import Cautious, Cloning
 from orl_torch.offline.nuisance.representation import Request
 from orl_torch.offline.nuisance.screening.time_limit import without_time_limit
@@ -123,8 +123,8 @@ def _above(fit: Tabular, explorer: Explorer, floor: float) -> Tensor:
 
 
 def _lower_bound(fit: Tabular, candidate: Candidate, tried: int) -> float:
-    scored = selection.scored_choice(fit, candidate).with_refit()
-    return bounded(fit, scored, Inflation.of(scored).learned, 0.05 / tried).lower
+    scored = selection.scored_choice(fit, candidate).reported()
+    return bounded(fit, scored, 0.05 / tried).lower
 
 
 def _in_model(fit: Tabular, table: Table, floor: float) -> Floor:

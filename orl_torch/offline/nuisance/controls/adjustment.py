@@ -22,7 +22,7 @@ from orl_torch.offline.nuisance.controls.detection import (
 )
 from orl_torch.offline.nuisance.controls.effects import fitted_effect, shaped_rewards
 
-MANY_ALONE = 0.1
+MANY_ALONE = 0.02
 """The share of episodes without a peer in their level from which the verdict says so."""
 
 SomeEpisodes = TypeVar("SomeEpisodes", bound=Episodes)

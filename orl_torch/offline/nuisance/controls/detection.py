@@ -39,7 +39,9 @@ class Confounding:
         if episodes.log.group is None or int(episodes.group.max()) + 1 == episodes.count:
             return None
         levels = [episodes.group]
-        if self._drives_actions(levels) and _differ(self._outcomes, levels, OUTCOME_LEVEL):
+        each = torch.arange(episodes.count)
+        drives_actions = self._drives_actions(levels, each)
+        if drives_actions and _differ(self._outcomes, levels, each, OUTCOME_LEVEL):
             return Control.of_categories(GROUP, episodes.group[episodes.episode])
         return None
 
@@ -47,7 +49,8 @@ class Confounding:
         """The order of the episodes, in the source or else by id, if it is a confounder."""
         for order, eras, levels in self._driving_orders:
             in_runs = _is_sorted(self.episodes.log.action[self.episodes.first][order])
-            if _differ(self._outcomes, levels, STRICT_LEVEL if in_runs else OUTCOME_LEVEL):
+            level = STRICT_LEVEL if in_runs else OUTCOME_LEVEL
+            if _differ(self._outcomes, levels, self.episodes.group, level):
                 return eras
         return None
 
@@ -65,7 +68,8 @@ class Confounding:
             rank = order.argsort()
             eras = Control.of_numbers(ORDER, rank.double()[episodes.episode], episodes.count)
             levels = [eras.level[episodes.first], rank * COARSE_ERAS // episodes.count]
-            if self._drives_actions(levels) and not self._follows_outcomes(order, levels):
+            drives_actions = self._drives_actions(levels, episodes.group)
+            if drives_actions and not self._follows_outcomes(order, levels):
                 driving.append((order, eras, levels))
         return driving
 
@@ -77,10 +81,10 @@ class Confounding:
                 yield in_source
         yield by_id
 
-    def _drives_actions(self, levels: Sequence[Tensor]) -> bool:
+    def _drives_actions(self, levels: Sequence[Tensor], unit: Tensor) -> bool:
         """`levels` [E] are ways to cut one variable. A habit may also differ by the first state."""
         by_state = crossed(levels[0], self.conditional.cell[self.episodes.first])
-        return _differ(self._habits, [*levels, by_state], ACTION_LEVEL)
+        return _differ(self._habits, [*levels, by_state], unit, ACTION_LEVEL)
 
     def _follows_outcomes(self, order: Tensor, levels: Sequence[Tensor]) -> bool:
         """Whether the log was sorted afterwards. To adjust for that order would remove the effect.
@@ -96,7 +100,7 @@ class Confounding:
         if (propensity := episodes.log.propensity) is None:
             return False
         weights = [self._sums(taken / propensity - 1) for taken in self._taken()]
-        return _differ([x - x.mean() for x in weights], levels, STRICT_LEVEL)
+        return _differ([x - x.mean() for x in weights], levels, episodes.group, STRICT_LEVEL)
 
     def _taken(self) -> Iterator[Tensor]:
         for action in self.episodes.commonest(COMMONEST_TESTED):
@@ -142,12 +146,21 @@ def fixes_actions(control: Control, episodes: Episodes) -> bool:
     return within < ALIKE_ACTIONS * differing(episodes.step)
 
 
-def _differ(residuals: Sequence[Tensor], levels: Sequence[Tensor], level: float) -> bool:
-    """Whether any of the `residuals` [E] has a mean that differs between any of the `levels`."""
+def _differ(
+    residuals: Sequence[Tensor], levels: Sequence[Tensor], unit: Tensor, risk: float
+) -> bool:
+    """Whether any of the `residuals` [E] has a mean that differs between any of the `levels` [E].
+
+    The episodes of one `unit` [E] are dependent, so within a level they count as one.
+    """
     tests = len(residuals) * len(levels)
-    return any(
-        p_value(x, cell, torch.ones_like(x)) < level / tests for x in residuals for cell in levels
-    )
+    for level in levels:
+        block = crossed(unit, level).unique(return_inverse=True)[1]
+        of_block = level.new_zeros(int(block.max()) + 1).scatter_(0, block, level)
+        for sums in (block.bincount(x) for x in residuals):
+            if p_value(sums, of_block, torch.ones_like(sums)) < risk / tests:
+                return True
+    return False
 
 
 def _is_sorted(values: Tensor) -> bool:

@@ -40,7 +40,7 @@ def shaped_rewards(
 
 
 def fitted_effect(control: Control, values: Tensor) -> Tensor:
-    """The mean [N] of `values` in each level, and for a number a slope within the levels."""
+    """The mean [N] of `values` in each level, and for a number a slope within each."""
     return cell_means(values, control.level) + _slope(control, values)
 
 
@@ -62,9 +62,11 @@ def _backfitted(
 
 
 def _slope(control: Control, values: Tensor) -> Tensor:
-    """The linear effect [N] of a number within its bins."""
+    """The linear effect [N] of a number within each of its bins."""
     deviation = control.deviation
-    return deviation * (deviation @ values / (deviation @ deviation)).nan_to_num(0)
+    spread = cell_means(deviation.square(), control.level)
+    values = values - cell_means(values, control.level)
+    return deviation * (cell_means(deviation * values, control.level) / spread).nan_to_num(0)
 
 
 def _from_other_episodes(control: Control, values: Tensor, episodes: Episodes) -> Tensor:

@@ -6,6 +6,8 @@ from torch import Tensor
 from orl_torch.models.observed.ridge import with_intercept
 
 RANDOM_FEATURES, MAX_BENT = 48, 32
+MAX_BASIS_ROWS = 2**17
+"""For more rows at once, the features would take too much memory."""
 
 
 def basis(x: Tensor) -> Tensor:

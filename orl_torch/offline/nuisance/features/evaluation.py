@@ -1,6 +1,5 @@
 """Fitted Q evaluation of several policies at once, with each fold left out in turn."""
 
-import torch
 from torch import Tensor
 
 from orl_torch.offline.core.backward import backward
@@ -14,12 +13,14 @@ ROW_STEPS_FITTED = 2**21
 
 
 def held_out_q(episodes: Trajectories, task: Task, limits: Tensor, chances: Tensor) -> Tensor:
-    """Q [N, A, P] at each row, for P policies with the `chances` [N, A, P].
+    """Q [2, N, A, P] at each row, for P policies with the `chances` [N, A, P].
+
+    The first is from the fit without the row's fold, and the second from the next fold's.
 
     The step is an input, so a policy is needed only at each row's own. The first policy's values
     decide the trees' splits. All values stay within the `limits` [2, H+1] of their step.
     """
-    q = torch.zeros_like(chances)
+    q = chances.new_zeros(2, *chances.shape)
     for fold in episodes.folds:
         _fill(q, episodes, task, limits, chances, fold)
     return q
@@ -29,10 +30,12 @@ def _fill(
     q: Tensor, episodes: Trajectories, task: Task, limits: Tensor, chances: Tensor, fold: int
 ) -> None:
     fewest, most = ROWS_FITTED
-    training = episodes.training(fold, len(q))
+    training = episodes.training(fold, len(chances))
     training = training[episodes.step[training] < task.horizon]
     training = training[: min(max(ROW_STEPS_FITTED // task.horizon, fewest), most)]
-    after = (training + 1) % len(q)
+    if episodes.controls:
+        training = episodes.deconfounded(training)
+    after = (training + 1) % len(chances)
     moved = episodes.follows[after] & (episodes.step[after] < task.horizon)
     data = episodes.steps(training)._replace(moved=moved)
     bellman = RegressionBellman(data, episodes.actions, task)
@@ -42,10 +45,11 @@ def _fill(
         policy = next_chances[bellman.span.before]
         return bellman.by_row((next_q.clamp_(*limits[:, step]) * policy).sum(1))
 
+    shift = (fold - episodes.fold) % len(episodes.folds)
     nothing = chances.new_zeros(data.rows, chances.shape[-1])
     for step, _, _ in backward(range(task.horizon), nothing, bellman.backup, value):
         rows = episodes.at(step)
-        for part in rows[episodes.fold[rows] == fold].split(2**14):
+        for part in rows[shift[rows] < 2].split(2**14):
             x = episodes.x[part]
             values = bellman.regression.q(x, bellman.regression.leaves(x))
-            q[part] = values.clamp_(*limits[:, step])
+            q[shift[part], part] = values.clamp_(*limits[:, step])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from orl_torch.models.observed.ridge import Regression
-from orl_torch.offline.core.constants import EASING, LONG_HORIZON, OUTLASTS
+from orl_torch.offline.core import constants
 from orl_torch.offline.nuisance.features.basis import MAX_BASIS_ROWS, basis
 from orl_torch.offline.nuisance.features.trajectories import Trajectories
 
@@ -41,19 +41,20 @@ def pooled_weights(fit: "Features", ratio: Tensor, unavailable: Tensor) -> Poole
     episodes, task = fit.episodes, fit.task
     within = episodes.step < task.horizon
     is_long = (
-        LONG_HORIZON <= task.horizon <= len(episodes.by_step) and within.sum() <= MAX_BASIS_ROWS
+        constants.LONG_HORIZON <= task.horizon <= len(episodes.by_step)
+        and within.sum() <= MAX_BASIS_ROWS
     )
     if not is_long or fit.diagnosis.per_step:
         return None
     density = _density_ratio(episodes, ratio, within, task.horizon)
     weights = density * ratio
-    if not weights.any():
+    if not weights.any() or density.square().sum() > constants.POOLED_SHIFT * density.sum():
         return None
     supported = 1 - float(density @ unavailable / density.sum())
     ended = episodes.log.terminated & (episodes.step < task.horizon - 1)
     going = supported * (1 - float(weights @ ended.double() / weights.sum()))
     behavior_going = 1 - float(ended.sum() / within.sum())
-    if going**task.horizon > OUTLASTS * behavior_going**task.horizon:
+    if going**task.horizon > constants.OUTLASTS * behavior_going**task.horizon:
         return None
     step = episodes.step.clamp(max=task.horizon - 1)
     rows_at_step = step.bincount(within.double())[step]
@@ -70,7 +71,7 @@ def _density_ratio(episodes: Trajectories, ratio: Tensor, within: Tensor, horizo
         arriving = (density * ratio).roll(1) * episodes.continuation_weight
         arriving = torch.where(later, arriving / arriving[later].mean().clamp(min=1e-300), 1)
         excess = arriving[within] - 1
-        fitted = (1 + excess - regression.fit(excess, EASING)[1]).clamp(min=0)
+        fitted = (1 + excess - regression.fit(excess, constants.EASING)[1]).clamp(min=0)
         fitted /= fitted.mean().clamp(min=1e-300)
         change = (fitted - density[within]).abs().mean()
         density[within] = fitted

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -21,8 +21,10 @@ from orl_torch.offline.core.diagnosis import Diagnosis
 from orl_torch.offline.core.problem import Candidate
 from orl_torch.offline.core.task import Task, check_reward_range
 from orl_torch.offline.nuisance import targets
+from orl_torch.offline.nuisance.controls.adjustment import adjusted
 from orl_torch.offline.nuisance.features import diagnostics
 from orl_torch.offline.nuisance.features.boosting import threads_for
+from orl_torch.offline.nuisance.features.conditional import RidgeMeans
 from orl_torch.offline.nuisance.features.evaluation import held_out_q
 from orl_torch.offline.nuisance.features.residuals import FeatureHeldOut
 from orl_torch.offline.nuisance.features.training import TrainingFold
@@ -70,6 +72,9 @@ class Features(Representation):
         if refuse_unused:
             known = known._replace(unused=diagnostics.unused_text(self.episodes))
         diagnostics.check_rare_categories(self.episodes)
+        self.episodes, self.offset, known = adjusted(
+            self.episodes, self.task, RidgeMeans(self.episodes), known
+        )
         self.diagnosis = diagnostics.diagnose_features(self.episodes, known)
         self.range = self.task.return_range(self.log)
 
@@ -145,7 +150,7 @@ class Features(Representation):
         if isinstance(policy, str):
             targets.column_chances(log, policy)
         else:
-            targets.check_unseen(policy, log)
+            targets.check_unseen(policy, self.episodes.unadjusted)
             columns = self.episodes.observations.columns
             policy = targets.as_policy(policy, log.action_labels, self.task.horizon, columns)
         candidate = self.fixed(policy)
@@ -163,16 +168,19 @@ class Features(Representation):
 
     def held_out(self, candidates: Iterable[Candidate]) -> Iterator[FeatureHeldOut]:
         """Several policies share a pass."""
-        each = map(self._chances, candidates)
-        at_once = min(max(1, VALUES_AT_ONCE // self.episodes.chances.numel()), LANES)
-        while some := list(islice(each, at_once)):
-            q = held_out_q(self.episodes, self.task, self.range, torch.stack(some, -1))
-            yield from (FeatureHeldOut(self, *own) for own in zip(some, q.unbind(-1), strict=True))
+        candidates = iter(candidates)
+        at_once = min(max(1, VALUES_AT_ONCE // (2 * self.episodes.chances.numel())), LANES)
+        while some := list(islice(candidates, at_once)):
+            chances = list(map(self._chances, some))
+            q = held_out_q(self.episodes, self.task, self.range, torch.stack(chances, -1))
+            for i, candidate in enumerate(some):
+                swap = partial(self._swapped, candidate, q[1, ..., i])
+                yield FeatureHeldOut(self, chances[i], q[0, ..., i], swap)
 
     def behavior_held_out(self) -> FeatureHeldOut:
         chances = self.episodes.chances
         q = held_out_q(self.episodes, self.task, self.range, chances.unsqueeze(-1))
-        return FeatureHeldOut(self, chances, q[..., 0], logged=True)
+        return FeatureHeldOut(self, chances, q[0, ..., 0], logged=True)
 
     def exported(self, policy: Any) -> Any:
         return self.recorded(policy)
@@ -181,7 +189,7 @@ class Features(Representation):
         return exported
 
     def recorded(self, rule: Policy) -> Policy:
-        return replace(rule, sketch=sketch(self.episodes.log, rule.columns))
+        return replace(rule, sketch=sketch(self.episodes.unadjusted, rule.columns))
 
     @property
     def rule_encoder(self) -> Encoder:
@@ -204,6 +212,10 @@ class Features(Representation):
     def measured_decisions(self) -> tuple[Observations, Tensor]:
         rows = self._rule_rows(None)
         return self.episodes.observations.select(rows), self.episodes.step[rows]
+
+    def _swapped(self, candidate: Candidate, q: Tensor) -> FeatureHeldOut:
+        first, *others = candidate.by_fold
+        return FeatureHeldOut(self, self._chances(candidate._replace(by_fold=[*others, first])), q)
 
     def _rule_rows(self, fold: int | None) -> Tensor:
         rows = self.episodes.training(fold, len(self.episodes.log))

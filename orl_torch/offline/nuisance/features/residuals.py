@@ -1,5 +1,6 @@
 """A policy's held-out residuals on a log of observations, and how far its weights reach."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,22 +8,16 @@ import torch
 from torch import Tensor
 
 from orl_torch.models.observed.ridge import Regression
+from orl_torch.offline.core import constants
 from orl_torch.offline.core.results import Overlap
 from orl_torch.offline.inference.scores import Scored
 from orl_torch.offline.nuisance.features.basis import basis
+from orl_torch.offline.nuisance.features.pooled import pooled_weights
 from orl_torch.offline.nuisance.held_out import HeldOut
+from orl_torch.offline.nuisance.positivity import ratios_account_for
 
 if TYPE_CHECKING:
     from orl_torch.offline.nuisance.features.representation import Features
-
-DEAD = 10.0
-"""The effective episodes below which a step's weights say nothing."""
-EASING = 1
-"""Smoothing biases a weight, and noise does not, so weights get less than would predict best."""
-UNLIKE = 3.0
-"""A policy leaves the log where it takes a closed action this much oftener than the floor."""
-OUTLASTS = 2.0
-"""The factor by which a policy's chance of still going may exceed what the weights say."""
 
 
 class Beyond(NamedTuple):
@@ -44,11 +39,20 @@ class FeatureHeldOut(HeldOut):
     fit: "Features"
     is_smoothed = True
 
-    def __init__(self, fit: "Features", chances: Tensor, q: Tensor, logged: bool = False) -> None:
-        self.fit, self.chances, self.q = fit, chances, q
+    def __init__(
+        self,
+        fit: "Features",
+        chances: Tensor,
+        q: Tensor,
+        swap: Callable[[], "FeatureHeldOut"] | None = None,
+        logged: bool = False,
+    ) -> None:
+        self.fit = fit
+        self.chances = chances
+        self.q = q
+        self._swap = swap
         episodes, task, action = fit.episodes, fit.task, fit.episodes.log.action.unsqueeze(-1)
-        closed = (episodes.chances == 0) & (chances > UNLIKE * episodes.behavior_policy(None).floor)
-        self.off = chances * closed
+        self.off, self._behavior = self._closed()
         self.taken = episodes.propensity if logged else (chances - self.off).gather(1, action)[:, 0]
         self.v, expected = (chances * q).sum(-1), q.gather(1, action)[:, 0]
         self.initial_value, self.advantage = self.v[episodes.first], expected - self.v
@@ -59,7 +63,17 @@ class FeatureHeldOut(HeldOut):
             episodes.step < task.horizon
         )
         self.residual = counted * (task.paid(episodes.log, episodes.step) + onward - expected)
-        self._follow()
+        self._beyond = Beyond()
+        self.reach = task.horizon
+        self._pooled = None if logged else pooled_weights(fit, self.ratio, self.off.sum(-1))
+        if self._pooled is None:
+            self._follow()
+        else:
+            self.visits = self._pooled.visits
+
+    @cached_property
+    def swapped(self) -> "FeatureHeldOut":
+        return self._swap() if self._swap else self
 
     @property
     def marginals(self) -> Tensor:
@@ -99,19 +113,39 @@ class FeatureHeldOut(HeldOut):
         return float(self.initial_value.mean()), "fitted_q_evaluation"
 
     def pooled_scores(self) -> Scored | None:
-        return None
+        if self._pooled is None:
+            return None
+        episodes = self.fit.episodes
+        weights = self._pooled.rows
+        corrections = episodes.episode.bincount(weights * self.residual)
+        size = min(float(weights.sum() / weights.square().sum()), episodes.count)
+        low, high = self.fit.task.reward_range or (0.0, 0.0)
+        floor = constants.RARE_OUTCOME * max(float(self.residual.abs().max()), high - low) / size
+        scores = self.initial_value + episodes.count * corrections
+        return Scored(scores, episodes.group, "pooled_dr", size, floor)
 
     @cached_property
     def support(self) -> Overlap:
         weights = self.visits if self.reach else self.fit.episodes.first.double()
         visits = (weights.unsqueeze(-1) * self.chances).flatten()
         reach = self.reach if self._beyond.mass else None
-        return Overlap.of(self.fit.episodes.chances.flatten(), visits, reach)
+        return Overlap.of(self._behavior.flatten(), visits, reach)
+
+    def _closed(self) -> tuple[Tensor, Tensor]:
+        """The policy's probabilities [N, A] of unavailable actions, and the behavior's of all."""
+        episodes = self.fit.episodes
+        floor = episodes.behavior_policy(None).floor
+        off = self.chances * ((episodes.chances == 0) & (self.chances > constants.UNLIKE * floor))
+        if episodes.log.propensity is not None:
+            taken = off.gather(1, episodes.log.action.unsqueeze(-1))[:, 0]
+            if ratios_account_for(off.sum(-1), taken / episodes.propensity):  # they are only rare
+                return torch.zeros_like(off), episodes.chances.clamp(min=floor)
+        return off, episodes.chances
 
     def _follow(self) -> None:
         """The weight that arrives at a step's rows is shared among those that are alike."""
         episodes, task = self.fit.episodes, self.fit.task
-        self.visits, self._beyond, self.reach = torch.zeros_like(self.v), Beyond(), task.horizon
+        self.visits = torch.zeros_like(self.v)
         mass, logged, arriving = 1.0, 1.0, episodes.first.double()
         for step in range(task.horizon):
             rows, power = episodes.at(step), task.discount**step
@@ -121,15 +155,15 @@ class FeatureHeldOut(HeldOut):
             weights = _scaled(here * self.ratio[rows], supported)
             effective = supported**2 / float(weights.square().sum()) if weights.any() else 1.0
             # Smoothing pulls toward the logger, so a policy that outlasts it may do so by more.
-            outlasts = supported > OUTLASTS * logged
+            outlasts = supported > constants.OUTLASTS * logged
             at_stake = 1.0 if outlasts else supported
             arriving[after], next_mass = (
                 weights * episodes.continuation_weight[after],
                 float(weights @ going),
             )
             blind = step < task.horizon - 1 and next_mass > 0 and not arriving[after].any()
-            if blind or effective < min(DEAD, episodes.count / 4) * at_stake:
-                most = 1.0 if outlasts else min(1.0, OUTLASTS * mass)
+            if blind or effective < min(constants.DEAD_WEIGHTS, episodes.count / 4) * at_stake:
+                most = 1.0 if outlasts else min(1.0, constants.OUTLASTS * mass)
                 found = mass, most, float(here @ self.v[rows])
                 self.reach, self._beyond = step, Beyond(*(power * x for x in found))
                 return
@@ -150,7 +184,7 @@ def _shared(x: Tensor, arriving: Tensor) -> Tensor:
     if not arriving.any() or arriving.std(correction=0) <= 1e-9 * arriving.mean():
         return arriving
     excess = arriving / arriving.mean() - 1
-    return (1 + excess - Regression(basis(x)).fit(excess, EASING)[1]).clamp(min=0)
+    return (1 + excess - Regression(basis(x)).fit(excess, constants.EASING)[1]).clamp(min=0)
 
 
 def _scaled(weights: Tensor, mass: float) -> Tensor:

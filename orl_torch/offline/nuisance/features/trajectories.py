@@ -10,7 +10,7 @@ from orl_torch.checks import InputError, check_size
 from orl_torch.data import Log, Observations
 from orl_torch.models.observed import Encoder, Steps
 from orl_torch.offline.core.episodes import Episodes
-from orl_torch.offline.core.probabilities import crossed, fitted_probability
+from orl_torch.offline.core.probabilities import crossed, fitted_probability, tilted
 from orl_torch.offline.nuisance.features import behavior
 from orl_torch.policies.behavior import Behavior
 
@@ -57,9 +57,9 @@ class Trajectories(Episodes):
     def deconfounded(self, rows: Tensor) -> Tensor:
         """`rows`, redrawn as if the logger had seen only the observations.
 
-        That takes logged propensities, which must show that it saw more.
+        That takes logged propensities or controls, which must show that it saw more.
         """
-        if self.log.propensity is None:
+        if not self.is_confounded:
             return rows
         fitted = self.chances[rows, self.log.action[rows]].clamp(
             min=self.behavior_policy(None).floor
@@ -106,6 +106,10 @@ class Trajectories(Episodes):
         numbers = torch.stack([reward.roll(1) * ~self.first, self.running(reward)], 1)
         past = torch.cat([taken.roll(1, 0) * ~first, self.running(taken), numbers], 1)
         chances = self.chances.clamp(min=self.behavior_policy(None).floor)
+        if self.controls:  # the observations may only have stood in for them
+            past = torch.cat([past, chances.log()], 1)
+        for control in self.controls:
+            chances = tilted(chances, log.action, control.level)
         chance = behavior.given_past(chances, log.action, past, self.training(None, 2**16))
         return fitted_probability(log.action, list(self.shared_categories().values()), chance)
 

@@ -13,6 +13,8 @@ from orl_torch.offline.core.diagnosis import Diagnosis
 from orl_torch.offline.core.episodes import MIN_EPISODES, Episodes
 from orl_torch.offline.core.probabilities import crossed
 from orl_torch.offline.core.significance import p_value
+from orl_torch.offline.nuisance.controls.adjustment import adjusted
+from orl_torch.offline.nuisance.tabular.conditional import CellMeans
 from orl_torch.offline.nuisance.tabular.table import Table
 
 STEP_LEVEL, HISTORY_LEVEL = 0.005, 0.001
@@ -51,6 +53,9 @@ def table_fault(pooled: Table, known: Diagnosis, per_step: bool) -> str | None:
     cell = crossed(episodes.pair, episodes.step) if per_step else episodes.pair
     if episodes.log.group is not None and episodes.too_few:
         return f"the log has fewer than {MIN_EPISODES} groups"
+    known = adjusted(episodes, pooled.task, CellMeans(episodes), known).diagnosis
+    for name in (*known.controls, *known.confounders):
+        return f"the plain counts do not adjust for {name}"
     for question in (x for x in known.questions if x.bias_values):
         return f"the log leaves a question open. {question.text.removesuffix('.')}"
     if not per_step and known.time_limit:

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orl_torch.data.counts import terminal_states
 from orl_torch.kernels.csr import sampled_outer
+from orl_torch.offline.core import constants
 from orl_torch.offline.core.episodes import Episodes
 from orl_torch.offline.core.task import Task
-from orl_torch.offline.inference.scores import RARE_OUTCOME, Scored
+from orl_torch.offline.inference.scores import Scored
 from orl_torch.offline.nuisance.tabular.support import unseen_pairs
 from orl_torch.offline.nuisance.tabular.tables import Fold, Tables
 
@@ -106,12 +108,19 @@ class Pooled:
         stand_in = episodes.episode.bincount(self._errors * single) / single.sum().clamp(min=1)
         scores = self._scores + missed * episodes.count * stand_in
         size = float(taken.sum() / (taken.square() / rows.clamp(min=1)).sum().clamp(min=1e-300))
-        floor = RARE_OUTCOME * self._stake() * float((taken / (rows + 1) * (rows > 0)).max())
-        return Scored(scores, episodes.group, "pooled_dr", size, floor, self._new_state_risk)
+        floor = (
+            constants.RARE_OUTCOME
+            * self._outcome_range()
+            * float((taken / (rows + 1) * (rows > 0)).max())
+        )
+        scored = Scored(scores, episodes.group, "pooled_dr", size, floor)
+        return scored.widened("new_states", self._new_state_risk, 0.0)
 
-    def _stake(self) -> float:
+    def _outcome_range(self) -> float:
         """What one unforeseen outcome could change."""
         task, paid = self.fit.task, self.fit.whole.paid
-        later = pad(self._later, (0, int(self.fit.episodes.log.terminated.any())))
+        log = self.fit.episodes.log
+        going = ~terminal_states(log)
+        later = pad(self._later[going], (0, int(log.terminated.any())))
         low, high = task.reward_range or (float(paid.min()), float(paid.max()))
         return max(float(later.max() - later.min()), (high - low) * (task.rewards is None))

@@ -13,9 +13,11 @@ from orl_torch.offline.core.problem import Candidate
 from orl_torch.offline.core.results import Support
 from orl_torch.offline.inference.scores import Scored
 from orl_torch.offline.nuisance.held_out import HeldOut
+from orl_torch.offline.nuisance.positivity import ratios_account_for
 from orl_torch.offline.nuisance.tabular.pooled import Pooled, Prefix
 from orl_torch.offline.nuisance.tabular.support import (
     path_support,
+    rare_pairs,
     unsupported_bounds,
     unsupported_pairs,
 )
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 class TableHeldOut(HeldOut):
     """Each row is judged by the table and the policy of its fold. Rows past the horizon are zero.
 
+    With a `shift`, it is judged by those of the fold so many further on.
+
     Attributes:
         visits, q: the policy's discounted occupancy and action values [H, S, A], as fold means.
         pooled: the scores that treat all steps alike, unless the steps are kept apart.
@@ -39,14 +43,18 @@ class TableHeldOut(HeldOut):
     q: Tensor
     is_smoothed = False
 
-    def __init__(self, fit: "Tabular", candidate: Candidate, start: Prefix | None = None) -> None:
+    def __init__(
+        self, fit: "Tabular", candidate: Candidate, start: Prefix | None = None, shift: int = 0
+    ) -> None:
         self.fit = fit
         self.candidate = candidate
+        self._start = start
         by_row = candidate.policy.new_zeros(4, len(fit.episodes.log))
         self.taken, self.residual, self.advantage, initial = by_row.unbind()
         self.visits, self.q = candidate.policy.new_zeros(2, *candidate.policy.shape).unbind()
         self.pooled = None if fit.per_step else Pooled(fit, start)
-        for fold, policy in zip(fit.folds, candidate.by_fold, strict=True):
+        for k, policy in enumerate(candidate.by_fold):
+            fold = Fold(fit.folds[k - shift].rows, fit.folds[k].table)
             q, v = fold.table.evaluate(policy)
             visits = fold.table.occupancy(policy, self.pooled.inflow if self.pooled else None)
             self.visits.add_(visits, alpha=1 / len(fit.folds))
@@ -56,6 +64,10 @@ class TableHeldOut(HeldOut):
             if self.pooled:
                 self.pooled.add(fold, q, v, visits)
         self.initial_value = initial[fit.episodes.first]
+
+    @cached_property
+    def swapped(self) -> "TableHeldOut":
+        return TableHeldOut(self.fit, self.candidate, self._start, shift=1)
 
     @cached_property
     def marginals(self) -> Tensor:
@@ -90,7 +102,12 @@ class TableHeldOut(HeldOut):
     @cached_property
     def unsupported(self) -> Tensor:
         """The part of `visits` [H, S, A] for which the log has no evidence, beyond chance."""
-        return self.visits * unsupported_pairs(self.fit, self.visits)
+        unsupported = unsupported_pairs(self.fit, self.visits)
+        if self.fit.episodes.log.propensity is not None and unsupported.any():
+            decisions = (self.fit.episodes.step < self.fit.task.horizon).double()
+            if ratios_account_for(decisions, self.ratio):
+                unsupported &= ~rare_pairs(self.fit)
+        return self.visits * unsupported
 
     @cached_property
     def support(self) -> Support:

@@ -45,6 +45,14 @@ def unsupported_pairs(fit: Tables, visits: Tensor) -> Tensor:
     return unseen & (unlucky | _out_of_step(fit))
 
 
+def rare_pairs(fit: Tables) -> Tensor:
+    """The pairs [H, S, A] that the log would well lack at the lowest of its logged propensities."""
+    rows = fit.episodes.visits
+    expected = rows.sum(-1, keepdim=True) * fit.episodes.propensity.min()
+    rare = (rows == 0) & (expected <= SURPRISE + math.log(rows.numel())) & rows.any(0)
+    return rare & rows.any(-1, keepdim=True) & ~_out_of_step(fit)
+
+
 def _out_of_step(fit: Tables) -> Tensor:
     """Where other steps' rows say nothing: [H, S, A], or [H, 1, A]."""
     if not fit.per_step:

@@ -28,8 +28,9 @@ class Table:
     """Backups Q_h(s, a) = r + discount * V_{h+1}(s'), as shrunk means over a log's rows.
 
     The means pool all steps. With `per_step`, each step adds the shrunk residuals of its own rows.
-    Rows are weighted by one over their propensity if it was logged, or if `history` matters: a
-    pair's rows are then like all the rows of its state, whatever else the logger looked at.
+    Rows are weighted by one over their propensity if it was logged, if there are controls, or if
+    `history` matters: a pair's rows are then like all the rows of its state, whatever else the
+    behavior policy looked at.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Table:
         self.episodes, self.task, self.per_step, self.history = episodes, task, per_step, history
         self.steps = range(task.horizon)
         log, pair = episodes.log, episodes.pair
-        weighted = history or log.propensity is not None
+        weighted = history or episodes.is_confounded
         self._inverse = 1 / episodes.propensity if weighted else torch.ones(len(log)).double()
         self.weight = effective(self._inverse, pair)
         self.evidence = self.weight * episodes.evidence

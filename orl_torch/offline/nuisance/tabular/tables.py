@@ -9,6 +9,8 @@ from orl_torch.offline.core.diagnosis import Diagnosis
 from orl_torch.offline.core.episodes import Episodes
 from orl_torch.offline.core.problem import Problem
 from orl_torch.offline.core.task import Task
+from orl_torch.offline.nuisance.controls.adjustment import adjusted
+from orl_torch.offline.nuisance.tabular.conditional import CellMeans
 from orl_torch.offline.nuisance.tabular.diagnostics import diagnose_table, follows_logged_steps
 from orl_torch.offline.nuisance.tabular.table import Table
 
@@ -39,12 +41,17 @@ class Tables(Problem):
             self.episodes = Episodes(episodes.log.select(~episodes.late), episodes.seed)
             self.whole = Table(self.episodes, self.task)
             known = known._replace(left_out=True)
+        self.range = self.task.return_range(self.episodes.log)
+        self.episodes, self.offset, known = adjusted(
+            self.episodes, self.task, CellMeans(self.episodes), known
+        )
+        if self.episodes.controls:
+            self.whole = Table(self.episodes, self.task)
         self.diagnosis = diagnose_table(self.whole, known)
         self.per_step = per_step or self.diagnosis.per_step
         if self.per_step:
             self.whole = self._fitted(self.episodes)
         self.availability = self.whole.availability
-        self.range = self.task.return_range(self.episodes.log)
 
     def table(self, fold: int | None) -> Table:
         """As fitted without `fold`, or to all the episodes."""
