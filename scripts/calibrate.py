@@ -184,7 +184,7 @@ def learners(count):
         shares = (np.mean(gains, 0) / mean(possible)).round(2) + 0.0
         row(
             f"`{make.__name__}`",
-            *marked([f"{x:.2f}".replace("-inf", "not on offer") for x in shares], shares),
+            *marked([f"{x:.2f}".replace("-inf", "not available") for x in shares], shares),
         )
 
 

@@ -35,7 +35,7 @@ def learn(
     details: bool = False,
     estimator: str | Estimator = "auto",
 ) -> Any:
-    """A `Learned`: a policy from `log` alone, its value, and its gain over the logger's.
+    """A `Learned`: a policy from `log` alone, its value, and its gain over the logging policy's.
 
     The policy is planned from all the episodes. Its value comes from five folds, each scored with
     the policy from the other four. In a state that the log never shows, the default learner takes

@@ -16,7 +16,7 @@ from orl_torch.offline.nuisance.held_out import HeldOut
 from orl_torch.offline.nuisance.representation import Representation
 
 CLONE = "a clone of the logging policy"
-CONSTANT = "action {} wherever it is on offer"
+CONSTANT = "action {} wherever it is available"
 CONSTANT_RIVALS = 4
 
 

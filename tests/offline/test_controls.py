@@ -165,3 +165,61 @@ def test_a_model_of_ones_own_is_fitted_to_adjusted_rewards():
         model = orl.TabularModel(log.state_labels, log.action_labels)
         policy = orl.learn(log, 2, method=model.fit).policy
         assert policy[1].argmax(-1).equal(torch.full((3,), best))
+
+
+def test_a_last_day_of_follow_up_does_not_hide_a_drift():
+    table = confounded(9, season, 800, 4)
+    table = table[table.episode + 40 * table.step < 800]
+    assert "The order of the rows drives" in gain(read(table), 4).diagnosis
+
+
+def test_differences_between_groups_do_not_hide_a_drift():
+    table = confounded(10, season, 1500, 1)
+    rng = np.random.default_rng(0)
+    table["cause"] = rng.integers(20, size=1500)
+    table["reward"] += rng.normal(0, 3, 20)[table.cause]
+    assert covers(gain(read(table, columns=GROUP), 1), GAIN)
+
+
+def test_a_control_that_is_mostly_zero_is_adjusted_for():
+    def spend(rng, episodes, horizon):
+        amount = rng.lognormal(size=(episodes, 1)) * (rng.random((episodes, 1)) < 0.08)
+        return amount, 4.0 * (amount > 0)
+
+    table = confounded(11, spend, 4000, 1, habit=0.5)
+    assert not covers(gain(read(table), 1), GAIN)
+    assert covers(gain(read(table, columns=CONTROL), 1), GAIN)
+
+
+def test_a_trial_that_is_sorted_by_site_and_then_by_arm_is_not_adjusted():
+    rng = np.random.default_rng(0)
+    site, action = np.arange(3000) // 200, np.arange(3000) // 100 % 2
+    learned = orl.learn(bandit(action, rng.normal(rng.normal(size=15)[site])), 1)
+    assert "order of the rows" not in learned.verdict
+
+
+def test_the_standard_error_holds_where_the_peers_of_a_level_mostly_act_alike():
+    errors = []
+    for rng in map(np.random.default_rng, range(30)):
+        family = rng.permutation(np.arange(800) // 4)
+        level = rng.normal(size=200)[family]
+        action = 1 * ((level > 0) ^ (rng.random(800) < 0.08))
+        log = bandit(action, rng.normal(level), control={"family": family.astype(str) + "f"})
+        difference = orl.compare(log, {"a": [[1, 0]], "b": [[0, 1]]}, 1).differences["b", "a"]
+        errors.append(difference.value / difference.standard_error)
+    assert np.sqrt(np.mean(np.square(errors))) < 1.25
+
+
+def test_a_control_that_fixes_the_action_in_each_state_is_asked_about():
+    rng = np.random.default_rng(0)
+    site, state = rng.integers(10, size=1000), rng.integers(2, size=1000)
+    action = rng.integers(2, size=(10, 2))[site, state]
+    log = bandit(action, rng.normal(action), state, control={"site": site})
+    assert "The control site all but fixes the action" in orl.learn(log, 1).headline
+
+
+def test_an_empty_control_is_not_said_to_be_adjusted_for():
+    log = read(confounded(12, age, 200).assign(cause=np.nan), columns=CONTROL)
+    diagnosis = gain(log).diagnosis
+    assert "cause is empty or constant" in diagnosis
+    assert "adjusted for cause" not in diagnosis

@@ -97,7 +97,7 @@ def test_an_action_is_shared_across_thin_states_unless_the_logger_withholds_it()
     assert learned.policy[0, state[state < 300], 2].sum() == 0
 
 
-@pytest.mark.parametrize("rival", ["action 1 wherever it is on offer", "a clone"])
+@pytest.mark.parametrize("rival", ["action 1 wherever it is available", "a clone"])
 def test_a_plan_that_loses_on_held_out_episodes_gives_way(rival):
     class Misled(orl.learners.Cautious):
         def plan(self, table):

@@ -27,10 +27,7 @@ def test_dropout_is_named_with_its_share_by_action(kind):
         for x in (table, cut)
     )
     assert "dropout" not in whole
-    assert (
-        f"cut short after {share:.1%} of the decisions for b, 0.0% of the decisions for a"
-        in partial
-    )
+    assert f"cut short is {100 * share:.3g}% for b, 0% for a" in partial
 
 
 @both_kinds

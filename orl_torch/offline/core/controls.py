@@ -1,5 +1,6 @@
 """A control as the fits use it: a level for each row, and for a number its place in that level."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -30,13 +31,49 @@ class Control(NamedTuple):
 
     @classmethod
     def of_numbers(cls, name: str, values: Tensor, episodes: int) -> "Control":
-        """In as many bins as the cube root of the `episodes`, the usual rate of a histogram."""
-        bins = min(max(round(episodes ** (1 / 3)), 2), MAX_BINS)
-        present = values[~values.isnan()].sort().values
-        if len(present.unique_consecutive()) <= 2 * bins:
+        """In quantile bins. A common value, such as a spend of zero, is a level of its own."""
+        distinct, index, counts = values.nan_to_num(-torch.inf).unique(
+            return_inverse=True, return_counts=True
+        )
+        bins = _bins(episodes)
+        if len(distinct) <= 2 * bins:
             return cls.of_categories(name, values)
-        edges = present[torch.arange(1, bins) * len(present) // bins]
+        is_apart = (counts[index] * bins >= len(values)) | values.isnan()
+        others = values[~is_apart].sort().values
+        bins = _bins(episodes * len(others) / len(values))
+        edges = others[torch.arange(1, bins) * len(others) // bins]
         codes = torch.bucketize(values.contiguous(), edges, right=True)
-        level = cls.of_categories(name, codes.masked_fill(values.isnan(), -1)).level
-        values = values.nan_to_num(0)
+        level = cls.of_categories(name, torch.where(is_apart, bins + index, codes)).level
+        # In units of their range, which neither overflow nor vanish when squared.
+        values = ((values - others[0]) / (others[-1] - others[0])).masked_fill(is_apart, 0)
         return cls(name, level, values - cell_means(values, level))
+
+
+class ControlEffects(NamedTuple):
+    """What was taken out of the rewards.
+
+    The controls' effects are fitted beside those of the actions. An error in an action's effect
+    thus stays in the rewards, in proportion to how common that action is in each row's levels.
+
+    Attributes:
+        offset: what the controls add to each episode's return [E], for every policy alike.
+        shares: how much commoner than usual [N, K] each of K actions is in a row's levels.
+        influence: each episode's part [E, K] in the errors of those actions' effects.
+    """
+
+    offset: Tensor
+    shares: Tensor
+    influence: Tensor
+
+    def restored(self, scores: Tensor, imbalance: Tensor) -> Tensor:
+        """The `scores` [E] with the offset, and with the errors that the weights do not undo.
+
+        Args:
+            imbalance: each row's discounted importance weight less one [N].
+        """
+        return scores + self.offset + self.influence @ (imbalance @ self.shares)
+
+
+def _bins(episodes: float) -> int:
+    """The cube root, which is the usual rate of a histogram."""
+    return min(max(round(math.cbrt(episodes)), 2), MAX_BINS)

@@ -17,7 +17,7 @@ class Diagnosis(NamedTuple):
     """What a log showed to be wrong with one table for all steps.
 
     Attributes:
-        steps_differ: outcomes, or the actions on offer, depend on the step.
+        steps_differ: outcomes, or the available actions, depend on the step.
         history_matters: outcomes depend on the episode's past.
         time_limit: the number of steps after which every episode was ended.
         wrong_propensities: the logged ones cannot be the chances of the actions taken.
@@ -26,6 +26,7 @@ class Diagnosis(NamedTuple):
         questions: what the user must settle before any gain is claimed.
         unused: columns of text that no policy can go by.
         controls: the columns that were named as controls.
+        constant_controls: those of them that never vary, which are listed here alone.
         confounders: the group or the order of the rows, if it became a control by itself.
         alone: each control's name, and the share of episodes that have a level of it to themselves,
             where that is many.
@@ -42,6 +43,7 @@ class Diagnosis(NamedTuple):
     questions: tuple[Question, ...] = ()
     unused: tuple[str, ...] = ()
     controls: tuple[str, ...] = ()
+    constant_controls: tuple[str, ...] = ()
     confounders: tuple[str, ...] = ()
     alone: tuple[tuple[str, float], ...] = ()
     adaptive: bool = False

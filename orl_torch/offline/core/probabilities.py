@@ -1,4 +1,4 @@
-"""The chance of each logged choice, fitted from what the logger could see."""
+"""The chance of each logged choice, fitted from what the logging policy could see."""
 
 import math
 from collections.abc import Sequence

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from orl_torch.offline.core.controls import ControlEffects
 from orl_torch.offline.core.diagnosis import Diagnosis
 from orl_torch.offline.core.episodes import Episodes
 from orl_torch.offline.core.task import Task
@@ -25,7 +26,7 @@ class Problem:
         asked: the task as it was asked.
         task: the same, stopped at any time limit.
         range: the least and the most [2, H+1] that can be earned from each step on.
-        offset: what the controls add to each episode's return [E], for every policy alike.
+        effects: those of any controls, which the episodes' rewards then lack.
         is_scored: whether policies will be valued, so that each fold needs one of its own.
     """
 
@@ -34,7 +35,7 @@ class Problem:
     task: Task
     diagnosis: Diagnosis
     range: Tensor
-    offset: Tensor | float = 0.0
+    effects: ControlEffects | None
     is_scored: bool
 
     @property

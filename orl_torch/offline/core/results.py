@@ -76,10 +76,10 @@ class Support(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """How often the logger did what a policy of observations does.
+    """How often the logging policy did what a policy of observations does.
 
     Attributes:
-        shares: of the policy's decisions, by the logger's fitted chance of the same action:
+        shares: of the policy's decisions, by the logging policy's fitted chance of the same action:
             practically none, and up to 5%, 10%, 25%, 50% and 100%.
         reach: the steps after which too few episodes are like the policy's, if that happens.
     """
@@ -89,26 +89,26 @@ class Overlap(NamedTuple):
 
     @classmethod
     def of(cls, chances: Tensor, visits: Tensor, reach: int | None) -> "Overlap":
-        """From the logger's `chances` [n] of the choices that a policy `visits` [n]."""
+        """From the logging policy's `chances` [n] of the choices that a policy `visits` [n]."""
         band = torch.bucketize(chances, chances.new_tensor(CHANCE_BANDS[:-1]))
         return cls(tuple((band.bincount(visits, len(CHANCE_BANDS)) / visits.sum()).tolist()), reach)
 
     @property
     def unseen(self) -> float:
-        """The share of its decisions that the logger practically never made."""
+        """The share of its decisions that the logging policy practically never made."""
         return self.shares[0]
 
     @property
     def thin(self) -> float:
-        """The share that the logger made with a chance of at most 5%, those included."""
+        """The share that the logging policy made with a chance of at most 5%, those included."""
         return sum(self.shares[:2])
 
     @property
     def fault(self) -> str:
         """A sentence on what widens the interval, if the overlap does."""
         causes = {
-            f"{self.unseen:.1%} of its decisions are ones that the logger practically never made "
-            "there": self.unseen >= 0.001,
+            f"{self.unseen:.1%} of its decisions are ones that the logging policy practically "
+            "never made there": self.unseen >= 0.001,
             f"too few episodes are like its own from decision {(self.reach or 0) + 1} "
             "on": self.reach is not None,
         }
@@ -117,8 +117,8 @@ class Overlap(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"Of its decisions, {self.unseen:.1%} are ones that the logger practically never made "
-            f"there, and {self.thin:.1%} had a chance of at most 5%."
+            f"Of its decisions, {self.unseen:.1%} are ones that the logging policy practically "
+            f"never made there, and {self.thin:.1%} had a chance of at most 5%."
         )
 
 
@@ -216,7 +216,7 @@ class Learned:
         rival: what was handed over because the plan lost on held-out episodes, if anything.
         remarks: why that was, and what else keeps this log from giving a better policy.
         estimators, constants: with `details`, the policy's value by each estimator, and the value
-            of each action if it is taken wherever it is on offer.
+            of each action if it is taken wherever it is available.
         rule, rule_estimate: with `details`, a short `Rule` that acts much like the policy, and its
             own held-out value. A table of few states has none; nor if it would break `allowed`.
         importance: with `details` and observations, the share of its decisions that change when
@@ -258,7 +258,10 @@ class Learned:
         """That verdict, in one sentence."""
         gain = self.improvement
         if gain.kind == "none":
-            return f"Too few episodes to say anything: at least {MIN_EPISODES} are needed."
+            return (
+                f"Too few episodes to say anything: at least {MIN_EPISODES} are needed, "
+                "in as many groups."
+            )
         if gain.question:
             return f"Not shown to be better than the logging policy. {gain.question}"
         if self.better:

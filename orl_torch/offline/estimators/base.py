@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
+from torch import Tensor
+
 from orl_torch.data import Log
 from orl_torch.modes import ordinary_mode
 from orl_torch.offline.core import constants
+from orl_torch.offline.core.probabilities import cell_means
 from orl_torch.offline.core.results import Estimate
 from orl_torch.offline.inference.intervals import bounded
 from orl_torch.offline.inference.scores import Scored
@@ -73,7 +76,17 @@ def reported_scores(
     if not held_out.fit.episodes.too_few:
         swapped = (scored.rescore or estimator.score)(held_out.swapped)
         scored = scored._replace(instability=swapped.scores - scored.scores)
-    return scored._replace(scores=scored.scores + held_out.fit.offset)
+    if (effects := held_out.fit.effects) is None:
+        return scored
+    return scored._replace(scores=effects.restored(scored.scores, _imbalance(held_out)))
+
+
+def _imbalance(held_out: HeldOut) -> Tensor:
+    """Each row's discounted ratio less one [N], self-normalised, and zero past the horizon."""
+    task = held_out.fit.task
+    step = held_out.fit.episodes.step
+    excess = (held_out.ratio / cell_means(held_out.ratio, step) - 1).nan_to_num(0)
+    return excess * task.discount ** step.double()
 
 
 def unless_dead(scored: Scored) -> Scored:

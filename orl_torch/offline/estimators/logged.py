@@ -18,7 +18,9 @@ def logged_value(fit: Representation) -> Scored:
 def reported_logged_value(fit: Representation) -> Scored:
     """The same with the controls' effects added back."""
     scored = logged_value(fit)
-    return scored._replace(scores=scored.scores + fit.offset)
+    if fit.effects is None:
+        return scored
+    return scored._replace(scores=scored.scores + fit.effects.offset)
 
 
 def _mean_return(fit: Representation) -> Scored:

@@ -68,7 +68,9 @@ def finding(diagnosis: Diagnosis) -> str:
 def _adjustments(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.controls:
         names = ", ".join(diagnosis.controls)
-        yield f"The values are adjusted for {names}: a control, on which no policy acts."
+        yield f"The values are adjusted for {names}. No policy acts on a control."
+    for name in diagnosis.constant_controls:
+        yield f"The control {name} is empty or constant, so nothing is adjusted for it."
     for name in diagnosis.confounders:
         yield (
             f"{name.capitalize()} drives both the actions and the outcomes, so it is a control: "
@@ -119,10 +121,10 @@ def _dropout(fit: Problem) -> str:
     if len(actions) > ACTIONS_LISTED:
         actions = [*actions[: ACTIONS_LISTED - 1], actions[-1]]
     labels = fit.episodes.log.action_labels
-    listed = ", ".join(f"{shares[a]:.1%} of the decisions for {labels[a]}" for a in actions)
+    listed = ", ".join(f"{100 * shares[a]:.3g}% for {labels[a]}" for a in actions)
     return (
-        f"Records are cut short after {listed}. That dropout is assumed to depend only on what "
-        "was logged before it, and not on how things went on."
+        f"The share of decisions after which a record is cut short is {listed}. That dropout is "
+        "assumed to depend only on what was logged before it, and not on how things went on."
     )
 
 

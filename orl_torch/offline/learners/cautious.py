@@ -1,4 +1,4 @@
-"""The default learner: pessimism in the shrunk table, among the actions on offer."""
+"""The default learner: pessimism in the shrunk table, among the available actions."""
 
 import math
 

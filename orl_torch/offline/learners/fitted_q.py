@@ -15,7 +15,7 @@ from orl_torch.policies.critics import Critic, Stage, TreeCritic, charged
 class FittedQ(Approximate):
     """Q_h = the regression of r + discount * max_a Q_(h+1)(x', a), backward from the last step.
 
-    Each regression is linear plus boosted trees, and the maximum is over the actions on offer,
+    Each regression is linear plus boosted trees, and the maximum is over the available actions,
     less their charge. `policy` gives a `Policy` for observations, and [H, S, A] for states.
     """
 

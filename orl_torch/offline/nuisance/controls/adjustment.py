@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
 
-from orl_torch.offline.core.controls import Control
+from orl_torch.offline.core.controls import Control, ControlEffects
 from orl_torch.offline.core.diagnosis import Diagnosis, Question
 from orl_torch.offline.core.episodes import Episodes
 from orl_torch.offline.core.probabilities import crossed
@@ -29,10 +28,10 @@ SomeEpisodes = TypeVar("SomeEpisodes", bound=Episodes)
 
 
 class Adjusted(NamedTuple, Generic[SomeEpisodes]):
-    """`episodes` without the controls' effects, which add `offset` [E] to each return."""
+    """`episodes` whose rewards lack the controls' `effects`, if there are any."""
 
     episodes: SomeEpisodes
-    offset: Tensor | float
+    effects: ControlEffects | None
     diagnosis: Diagnosis
 
 
@@ -41,31 +40,37 @@ def adjusted(
 ) -> Adjusted[SomeEpisodes]:
     """For the named controls, and for the group or the order of the rows if they confound."""
     controls = list(_named_controls(episodes, conditional))
-    known = known._replace(controls=tuple(x.name for x in episodes.log.control_columns))
+    constant = tuple(x.name for x in controls if not x.level.any())
+    controls = [x for x in controls if x.name not in constant]
+    names = tuple(dict.fromkeys(x.name for x in controls))
+    known = known._replace(controls=names, constant_controls=constant)
     if not episodes.too_few:
-        tests = Confounding(episodes, task, conditional)
+        tests = Confounding(episodes, task, conditional, tuple(controls))
         known = known._replace(adaptive=tests.is_adaptive)
         for test in (tests.group, tests.order):
             control = test()
             if control and not any(_is_within(other, control) for other in controls):
                 controls.append(control)
     usable = []
+    situation = crossed(conditional.cell, episodes.step)
     for control in controls:
-        if fixes_actions(control, episodes):
+        # Groups that each have a rule of their own are better adjusted for than only compared.
+        by_state = control.name != GROUP and fixes_actions(control, episodes, situation)
+        if by_state or fixes_actions(control, episodes, episodes.step):
             known = _not_adjustable(control.name, episodes, known)
         else:
             usable.append(control)
     if not usable:
-        return Adjusted(episodes, 0.0, known)
+        return Adjusted(episodes, None, known)
     alone = ((x.name, _share_alone(x, episodes)) for x in usable)
     known = known._replace(
         confounders=tuple(x.name for x in usable if x.name in (GROUP, ORDER)),
         alone=tuple((name, share) for name, share in alone if share >= MANY_ALONE),
     )
     if task.rewards is not None:  # then only the transitions are confounded, which weights undo
-        return Adjusted(episodes.adjusted(tuple(usable), episodes.log.reward), 0.0, known)
-    rewards, offset = shaped_rewards(episodes, task, usable, conditional)
-    return Adjusted(episodes.adjusted(tuple(usable), rewards), offset, known)
+        return Adjusted(episodes.adjusted(tuple(usable), episodes.log.reward), None, known)
+    rewards, effects = shaped_rewards(episodes, task, usable, conditional)
+    return Adjusted(episodes.adjusted(tuple(usable), rewards), effects, known)
 
 
 def _named_controls(episodes: Episodes, conditional: Conditional) -> Iterator[Control]:

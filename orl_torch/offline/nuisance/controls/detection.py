@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from orl_torch.offline.core.controls import Control
-from orl_torch.offline.core.episodes import Episodes
-from orl_torch.offline.core.probabilities import crossed
+from orl_torch.offline.core.episodes import MIN_EPISODES, Episodes
+from orl_torch.offline.core.probabilities import cell_means, crossed
 from orl_torch.offline.core.significance import p_value
 from orl_torch.offline.core.task import Task
 from orl_torch.offline.nuisance.controls.conditional import Conditional
+from orl_torch.offline.nuisance.controls.effects import backfitted, next_values
 
 GROUP, ORDER = "the named group", "the order of the rows"
 ACTION_LEVEL, OUTCOME_LEVEL = 0.005, 0.05
@@ -20,6 +21,8 @@ STRICT_LEVEL = 0.001
 """For the outcomes of a file whose actions come in runs, since it may just be sorted by them."""
 SORTED = 0.25
 """Of the rises, or the falls, between neighbouring episodes that a shuffled log would have."""
+LONG_RUNS = 0.9
+"""Of the runs of one action, the share that last over two episodes if they come in blocks."""
 ALIKE_ACTIONS = 0.15
 """A control fixes the action if rows that share a level differ under this share as often."""
 COMMONEST_TESTED, COARSE_ERAS = 8, 3
@@ -28,10 +31,13 @@ COMMONEST_TESTED, COARSE_ERAS = 8, 3
 class Confounding:
     """Tests of variables that are constant within an episode, on sums over each episode's rows."""
 
-    def __init__(self, episodes: Episodes, task: Task, conditional: Conditional) -> None:
+    def __init__(
+        self, episodes: Episodes, task: Task, conditional: Conditional, named: Sequence[Control]
+    ) -> None:
         self.episodes = episodes
         self.task = task
         self.conditional = conditional
+        self.named = named
 
     def group(self) -> Control | None:
         """The named group, if it is a confounder."""
@@ -40,7 +46,7 @@ class Confounding:
             return None
         levels = [episodes.group]
         each = torch.arange(episodes.count)
-        drives_actions = self._drives_actions(levels, each)
+        drives_actions = self._drives_actions(self._habits, levels, each)
         if drives_actions and _differ(self._outcomes, levels, each, OUTCOME_LEVEL):
             return Control.of_categories(GROUP, episodes.group[episodes.episode])
         return None
@@ -50,7 +56,7 @@ class Confounding:
         for order, eras, levels in self._driving_orders:
             in_runs = _is_sorted(self.episodes.log.action[self.episodes.first][order])
             level = STRICT_LEVEL if in_runs else OUTCOME_LEVEL
-            if _differ(self._outcomes, levels, self.episodes.group, level):
+            if _differ(self._also_within_groups(self._outcomes), levels, self._units(order), level):
                 return eras
         return None
 
@@ -68,7 +74,8 @@ class Confounding:
             rank = order.argsort()
             eras = Control.of_numbers(ORDER, rank.double()[episodes.episode], episodes.count)
             levels = [eras.level[episodes.first], rank * COARSE_ERAS // episodes.count]
-            drives_actions = self._drives_actions(levels, episodes.group)
+            habits = self._also_within_groups(self._habits)
+            drives_actions = self._drives_actions(habits, levels, self._units(order))
             if drives_actions and not self._follows_outcomes(order, levels):
                 driving.append((order, eras, levels))
         return driving
@@ -81,10 +88,32 @@ class Confounding:
                 yield in_source
         yield by_id
 
-    def _drives_actions(self, levels: Sequence[Tensor], unit: Tensor) -> bool:
+    def _units(self, order: Tensor) -> Tensor:
+        """What is independent [E] in a test of the `order`: the groups, or long runs in turn.
+
+        A trial that is sorted by site and then by arm has such runs, which keep the actions in
+        balance all along the file. Those of a stepped wedge do not.
+        """
+        action = self.episodes.log.action[self.episodes.first][order]
+        _, run, lengths = action.unique_consecutive(return_inverse=True, return_counts=True)
+        is_first_action = (action == action[0]).double()
+        lead = (is_first_action - is_first_action.mean()).cumsum(0).abs().max()
+        in_blocks = len(lengths) >= MIN_EPISODES and (lengths > 2).double().mean() > LONG_RUNS
+        if in_blocks and lead <= 2 * len(action) / len(lengths):
+            runs: Tensor = run[order.argsort()]
+            return runs
+        return self.episodes.group
+
+    def _also_within_groups(self, residuals: list[Tensor]) -> list[Tensor]:
+        """The differences between groups would hide a drift that they all share."""
+        if self.episodes.log.group is None:
+            return residuals
+        return [*residuals, *(x - cell_means(x, self.episodes.group) for x in residuals)]
+
+    def _drives_actions(self, habits: list[Tensor], levels: Sequence[Tensor], unit: Tensor) -> bool:
         """`levels` [E] are ways to cut one variable. A habit may also differ by the first state."""
         by_state = crossed(levels[0], self.conditional.cell[self.episodes.first])
-        return _differ(self._habits, [*levels, by_state], unit, ACTION_LEVEL)
+        return _differ(habits, [*levels, by_state], unit, ACTION_LEVEL)
 
     def _follows_outcomes(self, order: Tensor, levels: Sequence[Tensor]) -> bool:
         """Whether the log was sorted afterwards. To adjust for that order would remove the effect.
@@ -94,8 +123,10 @@ class Confounding:
         episodes = self.episodes
         paid = episodes.paid
         last = episodes.first.roll(-1)
-        keys = self._sums(paid), paid[episodes.first], paid[last], episodes.step[last]
-        if any(_is_sorted(key[order]) for key in keys):
+        keys = [key[order] for key in (self._sums(paid), paid[episodes.first], paid[last])]
+        # Only episodes that ended count: a last day of follow-up sorts the others by length.
+        keys.append(episodes.step[last][order][episodes.log.terminated[last][order]])
+        if any(map(_is_sorted, keys)):
             return True
         if (propensity := episodes.log.propensity) is None:
             return False
@@ -115,16 +146,14 @@ class Confounding:
 
     @cached_property
     def _outcomes(self) -> list[Tensor]:
-        """The same for the rewards and for the next states' values, given the actions too."""
+        """The same for rewards and next states' values, given the actions and named controls."""
         episodes = self.episodes
         paid = self.task.paid(episodes.log, episodes.step)
         outcomes = [paid] if self.task.rewards is None else []
         if episodes.follows.any():
-            to_go = self._sums(paid)[episodes.episode] - episodes.running(paid)
-            value = self.conditional.given_state(to_go)
-            unseen = (value - self.conditional.given_state(paid)) * ~episodes.log.terminated
-            outcomes.append(torch.where(episodes.follows.roll(-1), value.roll(-1), unseen))
-        return [self._unexplained(x, self.conditional.given_action(x)) for x in outcomes]
+            outcomes.append(next_values(episodes, paid, self.named, self.conditional))
+        fits = (backfitted(x, self.named, self.conditional.given_action) for x in outcomes)
+        return [self._unexplained(x, x - left) for x, (_, left) in zip(outcomes, fits, strict=True)]
 
     def _unexplained(self, values: Tensor, fitted: Tensor) -> Tensor:
         sums = self._sums(values - fitted)
@@ -134,16 +163,16 @@ class Confounding:
         return self.episodes.episode.bincount(values)
 
 
-def fixes_actions(control: Control, episodes: Episodes) -> bool:
-    """Whether episodes that share a level of the `control` all but always act alike at a step."""
+def fixes_actions(control: Control, episodes: Episodes, context: Tensor) -> bool:
+    """Whether rows that share a `context` [N] and a level of the `control` all but act alike."""
 
     def differing(cell: Tensor) -> float:
         sizes = cell.bincount().double()
         alike = crossed(cell, episodes.log.action).bincount().double()
         return float(1 - (alike @ (alike - 1)) / (sizes @ (sizes - 1)))
 
-    within = differing(crossed(control.level, episodes.step))
-    return within < ALIKE_ACTIONS * differing(episodes.step)
+    within = differing(crossed(control.level, context))
+    return within < ALIKE_ACTIONS * differing(context)
 
 
 def _differ(
@@ -165,6 +194,8 @@ def _differ(
 
 def _is_sorted(values: Tensor) -> bool:
     """Whether `values` [E] seldom rise, or seldom fall, from one to the next."""
+    if len(values) < 2:
+        return False
     shares = values.unique(return_counts=True)[1] / len(values)
     expected = len(values) * (1 - float(shares @ shares)) / 2
     changes = values.diff()

@@ -1,4 +1,4 @@
-"""Fitting the logging policy to observations, and finding where an action was not on offer."""
+"""Fitting the logging policy to observations, and finding where an action was unavailable."""
 
 import math
 import warnings

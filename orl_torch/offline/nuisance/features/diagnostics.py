@@ -20,7 +20,7 @@ SIGNIFICANT = 25.0
 OF_STEPS, OF_HISTORY = 0.005, 0.002
 """And as a share of the whole sum. No regression fits exactly, and in a large log that shows."""
 FEW_EPISODES, RARE_SHARE, RARE_LEVEL = 20, 0.1, 1e-4
-"""With more episodes, a category's own counts give the logger's chances well enough."""
+"""With more episodes, a category's own counts give the logging policy's chances well enough."""
 MOSTLY = 0.8
 """With a larger share of its cells in categories without an input, a column is as good as lost."""
 _AMOUNT = re.compile(r"\W*\d[\d.,]*(\s*[^\d\s.,]|\s)")

@@ -72,7 +72,7 @@ class Features(Representation):
         if refuse_unused:
             known = known._replace(unused=diagnostics.unused_text(self.episodes))
         diagnostics.check_rare_categories(self.episodes)
-        self.episodes, self.offset, known = adjusted(
+        self.episodes, self.effects, known = adjusted(
             self.episodes, self.task, RidgeMeans(self.episodes), known
         )
         self.diagnosis = diagnostics.diagnose_features(self.episodes, known)

@@ -154,7 +154,7 @@ class FeatureHeldOut(HeldOut):
             supported = max(0.0, mass - float(here @ self.off[rows].sum(-1)))
             weights = _scaled(here * self.ratio[rows], supported)
             effective = supported**2 / float(weights.square().sum()) if weights.any() else 1.0
-            # Smoothing pulls toward the logger, so a policy that outlasts it may do so by more.
+            # Smoothing pulls toward the logging policy, so one that outlasts it may do so by more.
             outlasts = supported > constants.OUTLASTS * logged
             at_stake = 1.0 if outlasts else supported
             arriving[after], next_mass = (

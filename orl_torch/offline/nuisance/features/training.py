@@ -28,7 +28,7 @@ class TrainingFold(NamedTuple):
     pooled: bool
 
     def within_allowed(self, chances: Tensor, step: int, rows: Tensor) -> Tensor:
-        """The logger's `chances` [n, A] after `rows`, within a table's mask for `step`."""
+        """The logging policy's `chances` [n, A] after `rows`, within a table's mask for `step`."""
         if (mask := self.task.allowed) is None:
             return chances
         allowed = mask[min(step, len(mask) - 1), self.next_state[rows]]

@@ -55,7 +55,7 @@ class Trajectories(Episodes):
         return self._shuffled[outside][:most]
 
     def deconfounded(self, rows: Tensor) -> Tensor:
-        """`rows`, redrawn as if the logger had seen only the observations.
+        """`rows`, redrawn as if the logging policy had seen only the observations.
 
         That takes logged propensities or controls, which must show that it saw more.
         """
@@ -94,7 +94,7 @@ class Trajectories(Episodes):
 
     @property
     def offered(self) -> Tensor:
-        """The same as each row's own `logger` gives them, which is also zero near such a place."""
+        """The same by each row's own `behavior_policy`, which is also zero near such a place."""
         return self._fitted[2]
 
     @cached_property

@@ -36,7 +36,7 @@ def repeated_episodes(log: Log, states: States) -> Question | None:
         return None
     hashes = _Hashes(log, states)
     copied = (
-        _counts_have_a_factor(hashes.whole, hashes.opening)
+        _counts_have_a_factor(hashes.whole, hashes.beginning)
         or _counts_are_not_poisson(hashes.whole, hashes.without_rewards, hashes.returns)
         or _neighbours_agree(hashes.whole, hashes.without_rewards)
         or _returns_recur(hashes.without_rewards, hashes.returns)
@@ -58,7 +58,7 @@ class _Hashes:
         self.reward = torch.zeros(len(log)) if log.reward is None else log.reward[order]
         self.seen = states.key[order]
         self.measurements = states.measurements
-        self.opening = hashed(self.seen, self.action)[self.place == 0]
+        self.beginning = hashed(self.seen, self.action)[self.place == 0]
         moves = hashed(self.place + 1, self.seen, self.action, states.next_key[order])
         self.rows = hashed(moves, self.reward)
         self.whole, self.without_rewards = self._sums(self.rows), self._sums(moves)
@@ -123,13 +123,13 @@ def _kinds(whole: Tensor) -> tuple[Tensor, Tensor]:
     return torch.empty_like(counts).scatter_(0, index, torch.arange(len(whole))), counts
 
 
-def _counts_have_a_factor(whole: Tensor, opening: Tensor) -> bool:
+def _counts_have_a_factor(whole: Tensor, beginning: Tensor) -> bool:
     """Whether nearly every kind of episode occurs a multiple of k times, as in a stacked file.
 
-    A design may fix how often each `opening` [E] is tried, but not how its outcomes divide.
+    A design may fix how often each `beginning` [E] is tried, but not how its outcomes divide.
     """
     examples, counts = _kinds(whole)
-    counts = counts[_set_sizes(opening[examples]) > 1]
+    counts = counts[_set_sizes(beginning[examples]) > 1]
     if len(counts) < MIN_SETS or (counts == 1).double().mean() > RARELY_DIFFER:
         return False
     return any((counts % k > 0).double().mean() <= RARELY_DIFFER for k in range(2, MOST_COPIES + 1))

@@ -1,4 +1,4 @@
-"""Which actions were on offer, where and when: an absence is either a rule or bad luck."""
+"""Which actions were available, where and when: an absence is either a rule or bad luck."""
 
 import math
 from functools import cached_property
@@ -13,9 +13,9 @@ SURPRISE = 3.5
 FEW = 1.5
 """Expected rows, below which an absence says nothing."""
 RARE = 0.25
-"""Of an even share. A rarer action is absent from most states whether it was on offer or not."""
+"""Of an even share. A rarer action is absent from most states whether it was available or not."""
 CHANGE_OF_HABIT = 10
-"""The factor by which a logger may use an action less at some step, though it is on offer."""
+"""The factor by which an available action may be used less at some step."""
 
 
 class Availability:
@@ -42,7 +42,7 @@ class Availability:
 
     @cached_property
     def withheld(self) -> Tensor:
-        """The pairs [H, S, A] that the log shows, but that were not on offer at that step."""
+        """The pairs [H, S, A] that the log shows, but that were unavailable at that step."""
         withheld = (self.episodes.step_visits(self.horizon) == 0) & _ruled_out(self._expected())
         if self.closed.any():  # then a rare action's absence is likely a rule too
             withheld |= ~self._used & self._used.any(-1, keepdim=True)
@@ -63,7 +63,7 @@ class Availability:
     def missed(self) -> Tensor:
         """The pairs [S, A] that the log lacks by luck.
 
-        Their action is missing from no more states than a logger that ignores the state would miss.
+        Their action is missing from no more states than a policy that ignores the state would miss.
         """
         episodes, shares = self.episodes, self._shares(self._taken)
         cells = episodes.log.state * (self.horizon + 1) + episodes.step.clamp(max=self.horizon)
@@ -99,7 +99,7 @@ class Availability:
         return self._taken[:-1].unsqueeze(1) > 0
 
     def _expected(self) -> Tensor:
-        """The rows [H, S, A] that each step would show if the logger ignored the step."""
+        """The rows [H, S, A] that each step would show if the logging policy ignored the step."""
         return (
             self.episodes.step_visits(self.horizon).sum(-1, keepdim=True) * self.episodes.behavior
         )

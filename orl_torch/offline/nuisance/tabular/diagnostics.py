@@ -69,7 +69,7 @@ def table_fault(pooled: Table, known: Diagnosis, per_step: bool) -> str | None:
     if (chance := episodes.log.propensity) is not None:
         above = Outcome(chance.double(), torch.ones_like(chance).double()).residuals(cell) > 0
         if _rejects(outcomes, cell, [above.long()], HISTORY_LEVEL):
-            return "the propensities foretell outcomes: the logger knew more than the state"
+            return "the propensities foretell outcomes: the logging policy knew more than the state"
     return None
 
 

@@ -41,7 +41,7 @@ class Shrinkage:
         if not len(self._seen):
             return torch.zeros_like(means)
         action = self.effects(means)[1]
-        # By rows, so that a thin pair starts from what the logger gets and must earn any more.
+        # By rows, so that a thin pair starts from its state's logged mean and must earn any more.
         state = (self._shares * (means - action)).sum(1)
         peers = peers * (self.of_state > 0)
         peers = peers if peers.any() else self.of_state

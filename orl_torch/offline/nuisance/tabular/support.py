@@ -1,4 +1,4 @@
-"""The part of a policy's path that the log does not show, and what is at stake there."""
+"""The part of a policy's path that the log does not show, and the bounds on its value."""
 
 import math
 

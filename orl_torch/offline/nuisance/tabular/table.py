@@ -146,7 +146,7 @@ class Table:
         return self.rewards(step) + self.task.discount * self._onward(means, self._peers[step])
 
     def _push(self, step: int, visits: Tensor) -> Tensor:
-        """Where `visits` [S, A] lead [S]. Doubt about a pair is spread over its state's."""
+        """Where `visits` [S, A] lead [S]. A pair's untrusted share is spread over its state's."""
         episodes, arrived = self.episodes, torch.zeros_like(self.starts)
         if self.per_step:
             rows = self.episodes.at(step)
@@ -156,9 +156,9 @@ class Table:
             mass = visits.flatten()[episodes.pair[rows]] * episodes.evidence[rows]
             arrived.index_add_(0, episodes.log.next_state[rows], mass)
         trusted, departures = self._onward.trust * visits, self.outcomes.sum(-1)
-        doubt = (visits - trusted).sum(-1)
-        new = doubt @ (departures == 0).double() / departures.sum().clamp(min=1e-300)
-        spread = (torch.where(departures > 0, doubt / departures, 0) + new).unsqueeze(-1)
+        untrusted = (visits - trusted).sum(-1)
+        new = untrusted @ (departures == 0).double() / departures.sum().clamp(min=1e-300)
+        spread = (torch.where(departures > 0, untrusted / departures, 0) + new).unsqueeze(-1)
         return (
             arrived + self._kernel.product((trusted + spread * self.outcomes).view(1, -1), True)[0]
         )

@@ -42,7 +42,7 @@ class Tables(Problem):
             self.whole = Table(self.episodes, self.task)
             known = known._replace(left_out=True)
         self.range = self.task.return_range(self.episodes.log)
-        self.episodes, self.offset, known = adjusted(
+        self.episodes, self.effects, known = adjusted(
             self.episodes, self.task, CellMeans(self.episodes), known
         )
         if self.episodes.controls:
