@@ -85,7 +85,8 @@ class Tabular(Tables, Representation):
         policy = states.as_table(policy, self.log, self.asked.horizon)
         is_in_sample = origins.is_origin(self.log, origins.recorded(policy))
         policy = as_floats("policy", policy)
-        policy = checked_policy(self.log, policy, self.asked.horizon, self.episodes.behavior)
+        episodes = self.episodes  # whose log is on the CPU, as the checks are
+        policy = checked_policy(episodes.log, policy, self.asked.horizon, episodes.behavior)
         return Given(self.fixed(policy[: self.task.horizon]), is_in_sample)
 
     def clone(self, action: int | None = None) -> Candidate:
